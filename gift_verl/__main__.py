@@ -1,0 +1,3 @@
+from gift_verl.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The maths of GIFT. Needs torch alone."""

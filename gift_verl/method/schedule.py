@@ -1,0 +1,51 @@
+"""Coverage (kappa): the share of a sub-batch's valid tokens that the teacher may teach."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from fractions import Fraction
+from numbers import Real
+
+
+def coverage_ratio(step: int, hold_steps: int = 10, exit_step: int = 78) -> Fraction:
+    """Coverage at `step` (from 1): 1 through `hold_steps`, then linear down to 0 at `exit_step`."""
+    for name, value, least in (("step", step, 1), ("hold_steps", hold_steps, 0), ("exit_step", exit_step, 1)):
+        if not (isinstance(value, Real) and value >= least and value % 1 == 0):
+            raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
+    if exit_step <= hold_steps:
+        raise ValueError(f"exit_step ({exit_step}) must be greater than hold_steps ({hold_steps})")
+    return min(max(Fraction(int(exit_step - step), int(exit_step - hold_steps)), Fraction(0)), Fraction(1))
+
+
+def exact_coverage(coverage: Fraction | float) -> Fraction:
+    """A float stands for the nearest simple fraction, so that 0.29 of 100 tokens is 29."""
+    if not (isinstance(coverage, Real) and 0 <= float(coverage) <= 1):
+        raise ValueError(f"coverage must be a number from 0 to 1, got {coverage!r}")
+    return coverage if isinstance(coverage, Fraction) else Fraction(float(coverage)).limit_denominator(10**6)
+
+
+@dataclass(kw_only=True)
+class CoverageScheduler:
+    """Follows a trainer's step. Read `coverage` during an update, and call `on_update_end` after it.
+
+    An update is all the training on one batch of rollouts, however many optimiser steps that takes.
+    """
+
+    schedule: Callable[[int], Fraction] = coverage_ratio
+    step: int = 1
+    updates_per_step: int = 1
+    _updates_done: int = field(default=0, init=False)
+
+    @property
+    def coverage(self) -> Fraction:
+        return self.schedule(self.step)
+
+    @property
+    def in_last_update_of_step(self) -> bool:
+        return self._updates_done == self.updates_per_step - 1
+
+    def on_update_end(self) -> None:
+        steps, self._updates_done = divmod(self._updates_done + 1, self.updates_per_step)
+        self.step += steps
+
+    def on_resume(self, finished_step: int) -> None:
+        self.step, self._updates_done = max(self.step, finished_step + 1), 0

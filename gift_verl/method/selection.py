@@ -1,0 +1,30 @@
+"""The exact quota: which tokens of a sub-batch are taught."""
+
+import math
+from fractions import Fraction
+
+import torch
+from torch import Tensor
+
+from gift_verl.method.checks import as_mask, require_finite, require_shape
+from gift_verl.method.schedule import exact_coverage
+
+
+def exact_quota_mask(score: Tensor, eligible: Tensor, valid: Tensor, coverage: Fraction | float) -> Tensor:
+    """The min(floor(coverage * valid tokens), eligible tokens) best scores of the whole input; ties go by order."""
+    require_shape(score.shape, "score", eligible=eligible, valid=valid)
+    valid = as_mask("valid", valid)
+    eligible = as_mask("eligible", eligible) & valid
+    require_finite(score=score[valid].clamp(-1, 1))  # an infinite score still has a rank
+    quota = math.floor(exact_coverage(coverage) * int(valid.sum()))
+    return within_quota(score.flatten(), eligible.flatten(), quota).view(score.shape)
+
+
+def ranks(score: Tensor, eligible: Tensor) -> Tensor:
+    """[tokens] Each eligible token's place among the eligible, from 0 for the best."""
+    order = score.detach().argsort(descending=True, stable=True)
+    return torch.empty_like(order).scatter_(0, order, eligible[order].cumsum(0) - 1)
+
+
+def within_quota(score: Tensor, eligible: Tensor, quota: int) -> Tensor:
+    return eligible & (ranks(score, eligible) < quota)

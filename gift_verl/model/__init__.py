@@ -1,0 +1,1 @@
+"""From a language model to compact distributions. Needs neither verl nor Ray."""

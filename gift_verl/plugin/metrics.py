@@ -1,0 +1,53 @@
+"""Sums over one step's sub-batches and ranks, logged once as ratios. verl's own reduction would average averages."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from verl.utils.device import get_device_id
+from verl.utils.metric import AggregationType, Metric
+
+from gift_verl.method.compact import Compact
+from gift_verl.method.distillation import ratios
+from gift_verl.model.sequences import Sequences
+
+
+def end_token_sums(
+    teacher: Compact, sequences: Sequences, valid: Tensor, end_ids: Collection[int]
+) -> dict[str, Tensor]:
+    """How readily the teacher would stop where the student did."""
+    last = torch.tensor([len(response) for response in sequences.responses], device=valid.device).cumsum(0) - 1
+    ended = valid[last] & torch.isin(teacher.actions[last], last.new_tensor(list(end_ids)))
+    return {"ended": ended.sum(), "end_prob": teacher.action_log_probs[last].exp().where(ended, 0).nansum()}
+
+
+class StepMetrics:
+    def __init__(self) -> None:
+        self._sums: dict[str, Any] = {}
+
+    def add(self, sums: Mapping[str, Tensor | float]) -> None:
+        for name, value in sums.items():
+            self._sums[name] = self._sums.get(name, 0) + value
+
+    def flush(self, coverage: float, coef: float, group: Any) -> dict[str, Metric]:
+        """A collective call. Every rank must have added the same names."""
+        names = sorted(self._sums)
+        totals = torch.tensor([float(self._sums[name]) for name in names], dtype=torch.float64, device=get_device_id())
+        torch.distributed.all_reduce(totals, group=group)
+        sums, self._sums = dict(zip(names, totals.tolist(), strict=True)), {}
+
+        ranks = torch.distributed.get_world_size(group)
+        values = {"coverage": coverage, "skipped_updates": sums["skipped_updates"] / ranks}
+        if "teacher_tokens" not in sums:  # what only the teacher can measure is left out, not logged as 0
+            values |= {"selected_ratio": 0.0, "teacher_tokens": 0.0}
+        else:
+            values |= ratios(sums)
+            values["teacher_grad_norm"] *= coef
+            values["teacher_tokens"] = sums["teacher_tokens"]
+            values["loss"] = sums["loss"] / max(sums["updates"], 1)
+            for name in ("missing_solution", "overlong_prompt"):
+                values[f"{name}_ratio"] = sums[name] / max(sums["responses"], 1)
+            if sums["ended"]:
+                values["teacher_end_prob"] = sums["end_prob"] / sums["ended"]
+        return Metric.from_dict({f"gift/{name}": value for name, value in values.items()}, AggregationType.MEAN)

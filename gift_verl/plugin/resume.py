@@ -1,0 +1,69 @@
+"""What GIFT adds to a checkpoint, and what it takes for a killed run to go on."""
+
+import json
+import os
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from gift_verl.plugin.entry import RunFacts
+from gift_verl.plugin.settings import GiftSettings
+
+FORMAT_VERSION = 1
+RECORD = "gift.json"
+OVERRIDE = "To go on regardless, set gift.allow_changed_resume=true."
+
+
+def _binding(settings: GiftSettings) -> dict[str, Any]:
+    """The settings that must not change unnoticed in the course of a run."""
+    return {"hold_steps": settings.hold_steps, "exit_step": settings.exit_step, "teacher.kind": settings.teacher.kind}
+
+
+def write_record(directory: Path, settings: GiftSettings, step: int) -> None:
+    record = {"format_version": FORMAT_VERSION, "step": step, "settings": _binding(settings)}
+    (directory / RECORD).write_text(json.dumps(record, indent=2) + "\n")
+
+
+def finished_step(directory: Path) -> int:
+    """Read as verl reads the step that it logs, from `global_step_N/actor`."""
+    return int(directory.parent.name.rpartition("global_step_")[2])
+
+
+def check_resume(directory: Path, settings: GiftSettings) -> bool:
+    """Refuse a resume that would change the run. Returns whether the checkpoint holds this teacher's state."""
+    step = finished_step(directory)
+    if not (directory / RECORD).exists():
+        if not (settings.coverage(step + 1) or settings.allow_changed_resume):
+            raise ValueError(
+                f"{directory.parent} was trained without GIFT up to step {step}, and the schedule follows verl's "
+                f"step, so the teacher would never run. Raise gift.hold_steps and gift.exit_step. {OVERRIDE}"
+            )
+        return False
+    record = json.loads((directory / RECORD).read_text())
+    if record["format_version"] > FORMAT_VERSION:
+        raise ValueError(f"{directory / RECORD} has format {record['format_version']}. Upgrade gift_verl to read it.")
+    saved, now = record["settings"], _binding(settings)
+    changes = [f"gift.{key} was {saved[key]} and is now {now[key]}" for key in saved if saved[key] != now[key]]
+    if changes and not settings.allow_changed_resume:
+        raise ValueError(
+            f"Resuming from {directory.parent}: {'; '.join(changes)}. Restore that, or start a new run in another "
+            f"trainer.default_local_dir. {OVERRIDE}"
+        )
+    return saved["teacher.kind"] == now["teacher.kind"] and step + 1 < saved["exit_step"]
+
+
+def mend_tracker(run: RunFacts) -> None:
+    """verl empties its pointer to the latest checkpoint before it writes it, so a kill can leave it empty."""
+    tracker = Path(run.directory) / "latest_checkpointed_iteration.txt"
+    if run.resume_mode == "auto" and tracker.exists() and not tracker.read_text():
+        # The pointer is written last, so the newest checkpoint was whole by then.
+        newest = max(tracker.parent.glob("global_step_*/data.pt"), key=os.path.getmtime)
+        tracker.write_text(str(finished_step(newest)))
+
+
+def keep_earlier_log(run: RunFacts) -> None:
+    """verl's file logger truncates its file at start, so move the last run's lines to NAME.1.jsonl, NAME.2.jsonl, ..."""
+    root = Path(os.getenv("VERL_FILE_LOGGER_ROOT", ".")).expanduser()
+    log = Path(os.getenv("VERL_FILE_LOGGER_PATH") or root / run.project_name / f"{run.experiment_name}.jsonl")
+    if "file" in run.logger and log.is_file() and log.stat().st_size:
+        log.rename(next(path for n in count(1) if not (path := log.with_suffix(f".{n}{log.suffix}")).exists()))
