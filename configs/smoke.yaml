@@ -16,8 +16,9 @@ hydra:
   output_subdir: null
   job_logging:
     root:
-      level: WARNING
       handlers: [console]
     handlers:
+      console:
+        level: WARNING
       file:
         delay: true

@@ -98,7 +98,7 @@ class GiftEngine(ChunkedHeadEngine):
             coverage=self.scheduler.coverage,
         )
         output = self.model_output(batch, sequences, student)
-        rl_loss, metrics = loss_function(output, batch, self.get_data_parallel_group())
+        rl_loss, metrics = self.verl_loss(loss_function, output, batch)
         teacher_loss = self.settings.coef * policy.aggregated(taught.token_losses)
 
         ends = end_token_sums(teacher, sequences, policy.valid, self._end_ids)
@@ -120,7 +120,7 @@ class GiftEngine(ChunkedHeadEngine):
         rows = zip(computed, batch["old_log_probs"].unbind(), idle, strict=True)
         # `0 * row` keeps the model in the graph of a rank that has only idle rows.
         output = {"log_probs": over_whole_rows(sequences, [old + 0 * row if skip else row for row, old, skip in rows])}
-        return self.step_result(*loss_function(output, batch, self.get_data_parallel_group()), output)
+        return self.step_result(*self.verl_loss(loss_function, output, batch), output)
 
     def optimizer_step(self) -> float:
         grad_norm = super().optimizer_step()  # the norm is global, so every rank skips a non-finite step together

@@ -103,7 +103,10 @@ class ChunkedHeadEngine(FSDPEngineWithLMHead):
         output = self.model_output(batch, sequences, student)
         if loss_function is None:
             return self.step_result(torch.ones(()), {}, output)
-        return self.step_result(*loss_function(output, batch, self.get_data_parallel_group()), output)
+        return self.step_result(*self.verl_loss(loss_function, output, batch), output)
+
+    def verl_loss(self, loss_function: Any, output: dict[str, Tensor], batch: TensorDict) -> tuple[Tensor, dict]:
+        return loss_function(model_output=output, data=batch, dp_group=self.get_data_parallel_group())
 
     @staticmethod
     def model_output(batch: TensorDict, sequences: Sequences, student: Compact) -> dict[str, Tensor]:
@@ -140,11 +143,10 @@ class ChunkedHeadEngine(FSDPEngineWithLMHead):
         for module in self.module.modules():
             if isinstance(module, FSDPModule):
                 module.reshard()
-            elif isinstance(module, FullyShardedDataParallel) and (handle := module._handle) is not None:
-                if handle.uses_sharded_strategy and handle.is_sharded(handle.flat_param):
-                    continue
-                handle.reshard(True)
-                handle.post_reshard()
+            elif isinstance(module, FullyShardedDataParallel):
+                handle = module._handle
+                if handle is not None and handle.uses_sharded_strategy and not handle.needs_unshard():
+                    handle.reshard(free_unsharded_flat_param=True)
 
     def _model_call(self, sequences: Sequences) -> tuple[Callable[[], Any], int]:
         """A call of the model on this rank's share of the tokens, and the length of each row that it is given."""

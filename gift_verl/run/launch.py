@@ -78,11 +78,11 @@ def _private_ray(config: DictConfig) -> Iterator[None]:
         return
     home = str(Path.home())
     OmegaConf.update(config, "ray_kwargs.ray_init.address", "local", force_add=True)
-    _set_for_workers(config, HOME=home)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
-        Path(home, ".ray").mkdir(exist_ok=True)
-        Path(scratch, ".ray").symlink_to(Path(home, ".ray"))  # Ray's processes share an access token there
+        # Workers get the real home back, but must find the access token that Ray writes into this one.
+        token = os.environ.get("RAY_AUTH_TOKEN_PATH", f"{scratch}/.ray/auth_token")
+        _set_for_workers(config, HOME=home, RAY_AUTH_TOKEN_PATH=token)
         # Python finds packages that were installed with --user through HOME too.
         os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
         os.environ["HOME"] = scratch

@@ -1,0 +1,29 @@
+from hydra import compose, initialize_config_dir
+
+from gift_verl.run.recipes import verl_configs
+
+GIFT = "+gift@_global_=default"
+
+
+def expanded(overrides):
+    """`A.` is short for `actor_rollout_ref.`"""
+    return [override.replace("A.", "actor_rollout_ref.", 1) if override.lstrip("+").startswith("A.") else override for override in overrides]
+
+
+def composed(*overrides, name="ppo_trainer"):
+    with initialize_config_dir(verl_configs(), version_base=None):
+        return compose(name, expanded(overrides))
+
+
+def grpo_overrides(model):
+    """A user's GRPO command for the CPU runtime."""
+    return [
+        "+runtime@_global_=cpu",
+        "algorithm.adv_estimator=grpo",
+        "critic.enable=false",
+        f"A.model.path={model}",
+        "A.actor.use_dynamic_bsz=true",
+        "data.max_prompt_length=64",
+        "data.max_response_length=16",
+        "trainer.logger=[console]",
+    ]

@@ -1,0 +1,65 @@
+"""Long-lived gloo ranks, since importing verl takes longer than most tests."""
+
+import multiprocessing
+import os
+import pickle
+import socket
+import traceback
+
+
+def _serve(rank, count, port, connection):
+    os.environ.update(RANK=str(rank), LOCAL_RANK="0", WORLD_SIZE=str(count), GLOO_SOCKET_IFNAME="lo")
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    import torch.distributed.fsdp._init_utils
+    from verl.utils.device import get_torch_device
+
+    get_torch_device().set_device(0)
+    torch.set_num_threads(1)
+    # FSDP1 works over gloo, but declines to broadcast weights that are not on a GPU.
+    torch.distributed.fsdp._init_utils._check_module_states_for_sync_module_states = lambda states: None
+    del os.environ["RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"]  # or verl's worker would ask Ray for its device
+
+    while True:
+        function, args, kwargs = pickle.loads(connection.recv_bytes())
+        try:
+            connection.send_bytes(pickle.dumps((function(*args, **kwargs), None)))
+        except Exception:
+            connection.send_bytes(pickle.dumps((None, traceback.format_exc(limit=-8))))
+
+
+class RankError(Exception):
+    pass
+
+
+class Ranks:
+    def __init__(self, count):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        context = multiprocessing.get_context("spawn")
+        self.broken, self.connections, self.processes = False, [], []
+        for rank in range(count):
+            ours, theirs = context.Pipe()
+            self.connections.append(ours)
+            self.processes.append(context.Process(target=_serve, args=(rank, count, port, theirs), daemon=True))
+            self.processes[-1].start()
+
+    def run(self, function, *args, **kwargs):
+        """Each rank's result. A rank that hangs fails the test."""
+        for connection in self.connections:
+            connection.send((function, args, kwargs))
+        replies = []
+        for connection in self.connections:
+            failed = any(error for _, error in replies)
+            replies.append(connection.recv() if connection.poll(10 if failed else 120) else (None, "the rank hung"))
+        errors = [error for _, error in replies if error]
+        if errors and (len(errors) < len(replies) or "the rank hung" in errors):
+            self.close()
+        if errors:
+            raise RankError("\n".join(errors))
+        return [result for result, _ in replies]
+
+    def close(self):
+        self.broken = True
+        for process in self.processes:
+            process.kill()
+            process.join()
