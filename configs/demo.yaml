@@ -14,7 +14,7 @@ gift:
 data:
   train_files: ${trainer.default_local_dir}/data/train.parquet
   val_files: ${trainer.default_local_dir}/data/held_out.parquet
-  train_batch_size: 6
+  train_batch_size: 8
   max_prompt_length: 96
   max_response_length: 16
 reward:
@@ -26,7 +26,7 @@ actor_rollout_ref:
     enable_gradient_checkpointing: false
     use_remove_padding: false  # rows are short and alike, and sdpa on packed rows attends over all of them
   rollout:
-    n: 6
+    n: 4
     seed: ${data.seed}
     val_kwargs:
       do_sample: true
@@ -36,6 +36,8 @@ actor_rollout_ref:
     ppo_max_token_len_per_gpu: 1536
     optim:
       lr: 2e-5
+      lr_scheduler_type: cosine  # so that the last noisy updates do not undo the rest
+      min_lr_ratio: 0.1
 trainer:
   default_local_dir: runs/demo-${now:%Y%m%d-%H%M%S}
   total_training_steps: 20

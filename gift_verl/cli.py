@@ -1,37 +1,83 @@
 """The `gift-verl` command. Each command imports what it needs, so that --help is instant."""
 
 import argparse
+from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
-OVERRIDES = "Hydra overrides and flags follow, such as gift.exit_step=60 or --cfg job --resolve."
+OVERRIDES = "Hydra overrides and flags may follow, such as gift.exit_step=60 or --cfg job --resolve."
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gift-verl", description="GIFT for stock verl.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, epilog: str | None = None) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, epilog=epilog, allow_abbrev=False)
+    def command(name: str, summary: str, epilog: str | None = None) -> Any:
+        return commands.add_parser(
+            name, help=summary, description=summary, epilog=epilog, allow_abbrev=False
+        ).add_argument
+
+    def recipe_command(name: str, summary: str) -> Any:
+        add = command(name, summary, OVERRIDES)
+        add("recipe", help="such as qwen3_1_7b, or a .yaml file")
+        return add
 
     command("demo", "Train a small model with verl and GIFT on the CPU.", OVERRIDES)
     command("smoke", "Check one GIFT update numerically, without Ray or downloads.", OVERRIDES)
-    for name, summary in (("train", "Run a recipe."),):
-        command(name, summary, OVERRIDES).add_argument("recipe", help="a recipe's name, or a .yaml file")
+
+    add = command("prepare", "Convert a data set to verl's layout.")
+    add("source", help="a data set of the paper, deepmath, a hub data set, a local file, or a recipe for all its files")
+    add("--out", type=Path, metavar="FILE.parquet")
+    add("--subset", help="of a hub data set")
+    add("--split", help="of a hub data set (default: train, or the only one)")
+    add("--question", metavar="COLUMN")
+    add("--answer", metavar="COLUMN")
+    add("--solution", metavar="COLUMN", nargs="*", help="several are joined; none means no solution")
+    add("--difficulty", nargs=2, type=float, metavar=("LOW", "HIGH"), help="keep this band, ends included")
+    add("--name", help="the data_source of every row (default: the row's own, or the source's name)")
+    add("--instruction", help="what follows each question (default: reason, and box the answer)")
+    add("--skip-incomplete", action="store_true", help="leave out rows without a question or an answer")
+
+    recipe_command("check", "Validate a recipe and show its prompts and schedule, without a GPU, Ray or weights.")
+    recipe_command("train", "Run a recipe.")
+    add = recipe_command("eval", "Score a model on a recipe's benchmarks.")
+    add("--model", help="a hub model, a model folder or a checkpoint (default: the run's latest, else its base model)")
+    add("--out", type=Path, metavar="FILE.json")
+
+    add = command("export", "Turn a checkpoint into a plain Hugging Face model.")
+    add("checkpoint", type=Path, help="a global_step_N folder, or a run's folder for its latest")
+    add("--out", type=Path, required=True, metavar="FOLDER")
+    add("--trust-remote-code", action="store_true")
     return parser
 
 
-def _call(module: str, function: str, *args: Any, **kwargs: Any) -> None:
-    getattr(import_module(f"gift_verl.{module}"), function)(*args, **kwargs)
+def _call(target: str, *args: Any, **kwargs: Any) -> None:
+    module, function = target.split(":")
+    getattr(import_module(f"gift_verl.run.{module}"), function)(*args, **kwargs)
 
 
 def main() -> None:
-    args, overrides = _parser().parse_known_args()
-    from gift_verl.run.recipes import CONFIGS, run_recipe, run_with_hydra
+    parser = _parser()
+    parsed, overrides = parser.parse_known_args()
+    from gift_verl.run.errors import refusals_as_messages
+    from gift_verl.run.recipes import CONFIGS, recipe_names, run_recipe, run_with_hydra
 
-    if args.command == "smoke":
-        run_with_hydra(lambda config: _call("run.smoke", "smoke", config), str(CONFIGS), "smoke", overrides)
-    elif args.command == "demo":
-        run_recipe(lambda config: _call("run.train", "demo", config), "demo", overrides)
+    options = vars(parsed)
+    command = options.pop("command")
+    recipe_jobs = {"demo": "train:demo", "train": "train:train", "check": "check:check", "eval": "evaluate:evaluate"}
+    plain_jobs = {"prepare": "data:prepare_source", "export": "export:export"}
+    if command == "smoke":
+        run_with_hydra(partial(_call, "smoke:smoke"), str(CONFIGS), "smoke", overrides)
+    elif command in recipe_jobs:
+        recipe = options.pop("recipe", "demo")
+        run_recipe(partial(_call, recipe_jobs[command], **options), recipe, overrides)
+    elif command == "prepare" and parsed.out is None:
+        recipe = options.pop("source")
+        if recipe not in recipe_names() or any(options.values()):
+            parser.error("prepare needs --out FILE.parquet, unless its source is a recipe")
+        run_recipe(partial(_call, "data:prepare_recipe"), recipe, overrides)
     else:
-        run_recipe(lambda config: _call("run.train", "train", config), args.recipe, overrides)
+        parser.parse_args()  # these take no overrides
+        with refusals_as_messages():
+            _call(plain_jobs[command], **options)

@@ -44,7 +44,8 @@ class TransformersServer:
         with torch.device("meta"):  # the weights come from the actor
             self.model = AutoModelForCausalLM.from_config(self.hf_config, trust_remote_code=model.trust_remote_code)
         self.generator = torch.Generator()
-        self.seed, self.step = config.seed + 1000 * replica_rank, None
+        self.seed = config.seed + 1000 * replica_rank
+        self.step: int | None = None
         self.staged: dict[str, Tensor] = {}
         self.waiting: list[Request] = []
         self.turn, self.running = asyncio.Lock(), asyncio.Event()

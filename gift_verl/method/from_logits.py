@@ -77,7 +77,7 @@ def gradient_geometry(
     top_k: int = 100,
     rollout_weights: Tensor | None = None,
     temperature: float = 1.0,
-    **clip_ratios: float,
+    **clip_ratios: Any,
 ) -> Geometry:
     """Each token's teacher gradient, split along and across its RL gradient. The arguments are `gift_loss`'s."""
     tensors = (student_logits, teacher_logits, actions, old_log_probs, advantages, valid)
@@ -94,11 +94,11 @@ def compact_pair(
     rows = max(1, ACCELERATOR_CHUNK_LOGITS // teacher_logits.shape[1])
     chunks = zip(teacher_logits.split(rows), actions.split(rows), strict=True)
     ids = torch.cat([explicit_ids(logits, chunk_actions, top_k) for logits, chunk_actions in chunks])
-    student, teacher = (
-        Compact(ids, actions, reduction.values(*_ReduceLogits.apply(logits, ids, reduction)))
-        for logits in (student_logits, teacher_logits)
-    )
-    return student, teacher
+    return compact_of(student_logits, ids, actions, reduction), compact_of(teacher_logits, ids, actions, reduction)
+
+
+def compact_of(logits: Tensor, ids: Tensor, actions: Tensor, reduction: Reduction) -> Compact:
+    return Compact(ids, actions, reduction.values(*_ReduceLogits.apply(logits, ids, reduction)))
 
 
 def _chunks(logits: Tensor, *aligned: Tensor) -> zip:

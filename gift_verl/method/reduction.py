@@ -1,6 +1,6 @@
 """The only code that touches the vocabulary: logits -> compact values, and its gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -40,7 +40,7 @@ class Reduction:
         explicit = logits.gather(1, ids)
         logits.scatter_(1, ids, -torch.inf)
         sums = self._kernel(_rest_sums)
-        parts = [sums(self, block) for block in logits.split(self._block_rows(logits))]
+        parts = [sums(self, block) for block in self._blocks(logits)]
         return explicit, Rest(*torch.cat(parts).unbind(1))
 
     def values(self, explicit: Tensor, rest_log_mass: Tensor, rest_log_norm: Tensor, rest_entropy: Tensor) -> Tensor:
@@ -63,16 +63,17 @@ class Reduction:
 
     def rest_gradient_(self, logits: Tensor, terms: Tensor) -> None:
         """Replace `logits`, any range of the vocabulary, by their gradient. The caller sets the explicit entries."""
-        rows, gradient = self._block_rows(logits), self._kernel(_rest_gradient_)
-        for block, block_terms in zip(logits.split(rows), terms.split(rows), strict=True):
-            gradient(self, block, block_terms)
+        blocks, gradient = self._blocks(logits), self._kernel(_rest_gradient_)
+        for block, block_terms in zip(blocks, terms.split([len(block) for block in blocks]), strict=True):
+            gradient(self, block, block_terms.detach())
 
     def _kernel(self, function: Callable) -> Callable:
         return _compile(function) if self.compiled else function
 
-    def _block_rows(self, logits: Tensor) -> int:
-        tokens, width = logits.shape
-        return max(1, CPU_BLOCK_LOGITS // width if logits.is_cpu and not self.compiled else tokens)
+    def _blocks(self, logits: Tensor) -> Sequence[Tensor]:
+        if self.compiled or not logits.is_cpu:
+            return [logits.detach()]  # the compiler would specialise on the size of a view's base
+        return logits.split(max(1, CPU_BLOCK_LOGITS // logits.shape[1]))
 
 
 @cache

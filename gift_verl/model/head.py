@@ -38,6 +38,11 @@ class ChunkedHead:
     def chunk_count(self, tokens: int) -> int:
         return max(1, -(-tokens // self.chunk_size))
 
+    def slice_width(self, tokens: int, vocab: int) -> int:
+        """The slice of the vocabulary that, over all tokens, is as large as a chunk. Products like multiples of 128."""
+        width = -(-vocab // self.chunk_count(tokens))
+        return min(width if width < 1024 else -(-width // 128) * 128, vocab)
+
     def logit_chunks(self, hidden: Tensor, weight: Tensor, aligned: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Yields each chunk's logits, in one reused buffer, with its rows of `aligned`."""
         count = self.chunk_count(len(hidden))
@@ -78,8 +83,8 @@ class _ReduceHidden(torch.autograd.Function):
         grad_hidden = torch.zeros_like(hidden, dtype=terms.dtype)
         grad_weight = weight.new_empty(weight.shape) if ctx.needs_input_grad[1] else None
 
-        width = _aligned(-(-vocab // head.chunk_count(tokens)))
-        buffer = hidden.new_empty(tokens * min(width, vocab) + 1)  # the last cell takes the ids of other slices
+        width = head.slice_width(tokens, vocab)
+        buffer = hidden.new_empty(tokens * width + 1)  # the last cell takes the ids of other slices
         row_numbers = torch.arange(tokens, device=ids.device)[:, None]
         for start in range(0, vocab, width):
             rows = weight[start : start + width]
@@ -91,8 +96,3 @@ class _ReduceHidden(torch.autograd.Function):
             if grad_weight is not None:
                 torch.mm(tile.T, hidden, out=grad_weight[start : start + width])
         return grad_hidden.to(hidden.dtype), grad_weight, None, None
-
-
-def _aligned(width: int) -> int:
-    """Matrix products are fastest on widths that are multiples of 128."""
-    return width if width < 1024 else -(-width // 128) * 128

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -178,7 +179,7 @@ def _rebased(teacher: list[int], rendered: list[int], seen: list[int]) -> list[i
     """Carry over what an agent loop added to the student's prompt, such as tool descriptions."""
     if rendered[-len(seen) :] == seen:  # the same prompt, or one that verl cut from the left
         return teacher
-    shared = len(commonprefix([teacher, rendered]))  # type: ignore[type-var]
+    shared = sum(takewhile(bool, map(eq, teacher, rendered)))
     start = len(seen) - (len(rendered) - shared)
     if start < 0 or seen[start:] != rendered[shared:]:
         raise ValueError(

@@ -15,11 +15,12 @@ from verl.workers.engine import EngineRegistry
 from gift_verl.method.distillation import distil
 from gift_verl.method.schedule import CoverageScheduler
 from gift_verl.model.passes import student_pass, teacher_pass
+from gift_verl.model.recompute import keep_activations
 from gift_verl.model.sampling import end_token_ids
 from gift_verl.plugin import resume
 from gift_verl.plugin.actor_loss import PolicyLoss, rows_without_gradient
 from gift_verl.plugin.head_engine import ChunkedHeadEngine, nested, over_whole_rows, sequences_of
-from gift_verl.plugin.metrics import StepMetrics, end_token_sums
+from gift_verl.plugin.metrics import StepMetrics, end_token_sums, response_sums
 from gift_verl.plugin.settings import GiftSettings
 from gift_verl.plugin.teacher_inputs import TeacherInputs
 from gift_verl.plugin.teachers import teacher_for
@@ -51,6 +52,7 @@ class GiftEngine(ChunkedHeadEngine):
     def initialize(self) -> None:
         super().initialize()
         self.verify_model()
+        keep_activations(self.module, self.settings.layers_without_recompute)
         if self.rank == 0:  # verl looks for a checkpoint and opens its log only after this
             resume.mend_tracker(self.owner.run)
             resume.keep_earlier_log(self.owner.run)
@@ -62,6 +64,7 @@ class GiftEngine(ChunkedHeadEngine):
             self._rows_checked = True
             if not most_of_any_rank(int(not self.teacher_inputs.lacks_field(data))):
                 raise self.teacher_inputs.missing_field_error(data)
+        self.metrics.add(response_sums(data, self.owner.run.data["max_response_length"]))
         output = super().train_batch(data if coverage else self._with_idle_rows_marked(data), loss_function)
         if tu.get(data, "update_lr_scheduler", False) and self.scheduler.in_last_update_of_step:
             output["metrics"] |= self.metrics.flush(float(coverage), self.settings.coef, self.get_data_parallel_group())

@@ -1,9 +1,11 @@
 """Sums over one step's sub-batches and ranks, logged once as ratios. verl's own reduction would average averages."""
 
 from collections.abc import Collection, Mapping
+from itertools import compress
 from typing import Any
 
 import torch
+from tensordict import TensorDict
 from torch import Tensor
 from verl.utils.device import get_device_id
 from verl.utils.metric import AggregationType, Metric
@@ -11,6 +13,7 @@ from verl.utils.metric import AggregationType, Metric
 from gift_verl.method.compact import Compact
 from gift_verl.method.distillation import ratios
 from gift_verl.model.sequences import Sequences
+from gift_verl.model.teacher_prompt import field_at
 
 
 def end_token_sums(
@@ -20,6 +23,16 @@ def end_token_sums(
     last = torch.tensor([len(response) for response in sequences.responses], device=valid.device).cumsum(0) - 1
     ended = valid[last] & torch.isin(teacher.actions[last], last.new_tensor(list(end_ids)))
     return {"ended": ended.sum(), "end_prob": teacher.action_log_probs[last].exp().where(ended, 0).nansum()}
+
+
+def response_sums(batch: TensorDict, max_response_length: int) -> dict[str, float]:
+    """Two things that verl's log lacks: it reports a reward function's extra results in validation only, and its
+    `response_length/clip_ratio` compares with the batch's longest response, not with the limit."""
+    extras = batch.get("extra_fields").tolist() if "extra_fields" in batch else [None] * len(batch)
+    real = batch["response_mask"].to_padded_tensor(0).any(-1).tolist()
+    timeouts = [field_at(extra, "reward_extra_info.timeout") or 0 for extra in compress(extras, real)]
+    cut_off = (batch["responses"].offsets().diff() >= max_response_length).tolist()
+    return {"reward_timeout": sum(timeouts), "cut_off": sum(compress(cut_off, real)), "graded": sum(real)}
 
 
 class StepMetrics:
@@ -39,6 +52,7 @@ class StepMetrics:
 
         ranks = torch.distributed.get_world_size(group)
         values = {"coverage": coverage, "skipped_updates": sums["skipped_updates"] / ranks}
+        values |= {f"{name}_ratio": sums[name] / max(sums["graded"], 1) for name in ("reward_timeout", "cut_off")}
         if "teacher_tokens" not in sums:  # what only the teacher can measure is left out, not logged as 0
             values |= {"selected_ratio": 0.0, "teacher_tokens": 0.0}
         else:

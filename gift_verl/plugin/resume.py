@@ -62,7 +62,7 @@ def mend_tracker(run: RunFacts) -> None:
 
 
 def keep_earlier_log(run: RunFacts) -> None:
-    """verl's file logger truncates its file at start, so move the last run's lines to NAME.1.jsonl, NAME.2.jsonl, ..."""
+    """verl's file logger truncates its file at start, so move earlier lines to NAME.1.jsonl, NAME.2.jsonl, ..."""
     root = Path(os.getenv("VERL_FILE_LOGGER_ROOT", ".")).expanduser()
     log = Path(os.getenv("VERL_FILE_LOGGER_PATH") or root / run.project_name / f"{run.experiment_name}.jsonl")
     if "file" in run.logger and log.is_file() and log.stat().st_size:

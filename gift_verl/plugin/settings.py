@@ -50,6 +50,7 @@ class GiftSettings:
     top_k: int
     score: str
     chunk_size: int
+    layers_without_recompute: int
     allow_changed_resume: bool
     teacher: TeacherSettings
 
@@ -60,6 +61,8 @@ class GiftSettings:
         _require("exit_step", self.exit_step, self.exit_step > least, f"greater than 1 and gift.hold_steps ({least})")
         _require("top_k", self.top_k, self.top_k >= 1, "at least 1")
         _require("chunk_size", self.chunk_size, self.chunk_size >= 1, "at least 1")
+        kept = self.layers_without_recompute
+        _require("layers_without_recompute", kept, kept >= 0, "at least 0")
         _require_choice("score", self.score, ("gift",))
 
     @classmethod

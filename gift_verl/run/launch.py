@@ -15,21 +15,21 @@ from omegaconf import DictConfig, OmegaConf
 from rich.console import Console
 
 from gift_verl.report.log import RunLog
-from gift_verl.run.recipes import is_local
+from gift_verl.run.recipes import as_list, is_local
 
 
 def run_directory(config: DictConfig) -> Path:
-    return Path(config.trainer.default_local_dir)
+    return Path(config.trainer.default_local_dir).expanduser()
 
 
 def launch(config: DictConfig, show_line: Callable[[Console, dict], None]) -> RunLog:
     """`show_line` gets each line that verl logs, as it comes."""
-    directory = run_directory(config).expanduser().resolve()
+    directory = run_directory(config).resolve()
     directory.mkdir(parents=True, exist_ok=True)
     config.trainer.default_local_dir = str(directory)
     log, output_file = RunLog(directory), directory / "verl.log"
     log.close_attempt()
-    config.trainer.logger = list(dict.fromkeys([*_as_list(config.trainer.logger), "file"]))
+    config.trainer.logger = list(dict.fromkeys([*as_list(config.trainer.logger), "file"]))
     _set_for_workers(config, VERL_FILE_LOGGER_PATH=str(log.live_file))
     OmegaConf.save(config, directory / "config.yaml", resolve=True)
 
@@ -44,10 +44,6 @@ def launch(config: DictConfig, show_line: Callable[[Console, dict], None]) -> Ru
         cause = str(error).strip().rpartition("\n")[2] or type(error).__name__  # Ray puts the traceback first
         raise SystemExit(f"The run failed: {cause}\nSee {output_file}") from None
     return log
-
-
-def _as_list(value: str | list[str]) -> list[str]:
-    return [value] if isinstance(value, str) else list(value)
 
 
 def _set_for_workers(config: DictConfig, **variables: str) -> None:

@@ -8,7 +8,7 @@ COLUMNS = (
     ("coverage", "actor/gift/coverage", "{:.2f}"),
     ("reward", "critic/score/mean", "{:.2f}"),
     ("length", "response_length/mean", "{:5.1f}"),
-    ("cut off", "response_length/clip_ratio", "{:4.0%}"),
+    ("cut off", "actor/gift/cut_off_ratio", "{:4.0%}"),
     ("taught", "actor/gift/selected_ratio", "{:4.0%}"),
     ("KL", "actor/gift/kl", "{:.3f}"),
     ("time", "timing_s/step", "{:.0f} s"),

@@ -1,6 +1,7 @@
 """Finds recipes and composes them on verl's config. Imports no verl, whose platform the config has yet to choose."""
 
 import os
+import shlex
 import sys
 import warnings
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 CONFIGS = Path(str(files("gift_verl") / "configs"))
@@ -26,8 +28,27 @@ def verl_configs() -> str:
 
 def run_with_hydra(job: Callable[[DictConfig], None], directory: str, name: str, arguments: list[str]) -> None:
     """With Hydra's own command line, so that --cfg, --resolve and --multirun work."""
+    typed = sys.argv
+
+    @hydra.main(config_path=directory, config_name=name, version_base=None)
+    def main(config: DictConfig) -> None:
+        sys.argv = typed
+        job(config)
+
     sys.argv = ["gift-verl", *arguments]
-    hydra.main(config_path=directory, config_name=name, version_base=None)(job)()
+    main()
+
+
+def typed_command() -> str:
+    return shlex.join(["gift-verl", *sys.argv[1:]])
+
+
+def was_overridden(key: str) -> bool:
+    return any(override.lstrip("+").startswith(f"{key}=") for override in HydraConfig.get().overrides.task)
+
+
+def as_list(value: str | list[str]) -> list[str]:
+    return [value] if isinstance(value, str) else list(value)
 
 
 def run_recipe(job: Callable[[DictConfig], None], recipe: str, arguments: list[str]) -> None:

@@ -1,15 +1,14 @@
 """`gift-verl smoke`: the diagnostic for each seed."""
 
-import shlex
 from pathlib import Path
 
 import torch
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from gift_verl.method.diagnostics import diagnostic
 from gift_verl.report.provenance import write_result
-from gift_verl.run.validation import refusals_as_messages
+from gift_verl.run.errors import refusals_as_messages
+from gift_verl.run.recipes import typed_command
 
 
 def smoke(config: DictConfig) -> None:
@@ -24,16 +23,15 @@ def smoke(config: DictConfig) -> None:
         failed = [name for name, passed in run["checks"].items() if not passed]
         print(
             f"seed {run['seed']} on {device}: gradient norm {run['gradient_norm']:.4f}, "
-            f"parameter change {run['parameter_change']:.4f}, {run['selected_tokens']} of {run['valid_tokens']} tokens, "
+            f"parameter change {run['parameter_change']:.4f}, "
+            f"{run['selected_tokens']} of {run['valid_tokens']} tokens, "
             f"r off by {run['rl_gradient_error']:.0e}, d by {run['teacher_gradient_error']:.0e}: "
             + (f"FAILED {', '.join(failed)}" if failed else "passed")
         )
     passed = all(run["passed"] for run in runs)
     out = Path(config.out or f"runs/smoke_{torch.device(device).type}.json")
     result = {"diagnostic_only": True, "settings": dict(config.diagnostic), "passed": passed, "runs": runs}
-    write_result(
-        out, result, command=shlex.join(["gift-verl", "smoke", *HydraConfig.get().overrides.task]), device=device
-    )
+    write_result(out, result, command=typed_command(), device=device)
     print(f"A numerical check, not a training result. Written to {out}")
     if not passed:
         raise SystemExit(1)

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from gift_verl.run.launch import launch, run_directory
 from gift_verl.run.progress import show_step, summary
-from gift_verl.run.recipes import prepare_environment
+from gift_verl.run.recipes import prepare_environment, was_overridden
 from gift_verl.run.validation import validate
 
 
@@ -23,7 +22,7 @@ def demo(config: DictConfig) -> None:
 
     data = run_directory(config) / "data"  # never data.train_files, which may name the user's own
     write_problems(data / "train.parquet", data / "held_out.parquet")
-    if has_fast_bfloat16() and not any("rollout.dtype=" in override for override in HydraConfig.get().overrides.task):
+    if has_fast_bfloat16() and not was_overridden("actor_rollout_ref.rollout.dtype"):
         config.actor_rollout_ref.rollout.dtype = "bfloat16"
     print(f"Teaching {Path(config.actor_rollout_ref.model.path).name} to count the animals in a list.")
     train(config)

@@ -22,7 +22,10 @@ def spoiled(value):
 @pytest.mark.parametrize(
     ("name", "change"),
     [
-        *((name, lambda tensor: tensor[1:]) for name in ("teacher_logits", "actions", "old_log_probs", "advantages", "valid")),
+        *(
+            (name, lambda tensor: tensor[1:])
+            for name in ("teacher_logits", "actions", "old_log_probs", "advantages", "valid")
+        ),
         *((name, spoiled(math.nan)) for name in ("student_logits", "teacher_logits", "old_log_probs", "advantages")),
         ("student_logits", spoiled(math.inf)),
         ("teacher_logits", spoiled(-math.inf)),

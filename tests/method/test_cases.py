@@ -73,7 +73,10 @@ class TestNegativeControls:
         score = torch.where(a < 0, a, (d - a[:, None] * unit).norm(dim=-1)) * (r.norm(dim=-1) > 0)
         assert not torch.allclose(score.float(), self.ours.geometry.score, rtol=0.05)
         quotas = [Fraction(count, 64) for count in range(64)]
-        masks = ([exact_quota_mask(s, self.valid, self.valid, quota) for quota in quotas] for s in (score, self.ours.geometry.score))
+        masks = (
+            [exact_quota_mask(s, self.valid, self.valid, quota) for quota in quotas]
+            for s in (score, self.ours.geometry.score)
+        )
         assert not torch.equal(*map(torch.stack, masks))
 
     def test_the_loss_holds_the_masked_kl_over_all_valid_tokens(self):

@@ -14,13 +14,17 @@ def test_the_papers_schedule():
     assert [coverage_ratio(step) for step in steps] == [1, 1, Fraction(67, 68), Fraction(1, 2), Fraction(1, 68), 0, 0]
 
 
-@pytest.mark.parametrize(("arguments", "name"), [((0,), "step"), ((1.5,), "step"), ((1, -1), "hold_steps"), ((1, 10, 10), "exit_step")])
+@pytest.mark.parametrize(
+    ("arguments", "name"), [((0,), "step"), ((1.5,), "step"), ((1, -1), "hold_steps"), ((1, 10, 10), "exit_step")]
+)
 def test_a_senseless_schedule_is_refused(arguments, name):
     with pytest.raises(ValueError, match=f"^{name}"):
         coverage_ratio(*arguments)
 
 
-@pytest.mark.parametrize(("coverage", "tokens", "count"), [(coverage_ratio(24), 1258, 999), (54 / 68, 1258, 999), (0.29, 100, 29)])
+@pytest.mark.parametrize(
+    ("coverage", "tokens", "count"), [(coverage_ratio(24), 1258, 999), (54 / 68, 1258, 999), (0.29, 100, 29)]
+)
 def test_the_floor_is_exact(coverage, tokens, count):
     everything = torch.ones(tokens, dtype=torch.bool)
     assert exact_quota_mask(torch.zeros(tokens), everything, everything, coverage).sum() == count

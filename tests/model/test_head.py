@@ -35,7 +35,9 @@ def assert_same(ours, expected, leaves, tolerance=1e-5):
 def test_every_chunk_size_equals_full_logits(chunk_size, device):
     student, teacher, weight, others = head_problem(device=device)
     ours = linear_gift_loss(student, teacher, weight, *others, coverage=0.5, top_k=10, chunk_size=chunk_size)
-    assert_same(ours, gift_loss(student @ weight.T, teacher @ weight.T, *others, coverage=0.5, top_k=10), [student, weight])
+    assert_same(
+        ours, gift_loss(student @ weight.T, teacher @ weight.T, *others, coverage=0.5, top_k=10), [student, weight]
+    )
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -56,9 +58,14 @@ def test_entropy_and_its_gradient(softcap, device):
     values = ChunkedHead(reduction=reduction, chunk_size=7).student(student, weight, actions[:, None])
     logits = (student @ weight.T).double()
     logits = logits if softcap is None else softcap * (logits / softcap).tanh()
-    entropies = Compact(actions[:, None], actions, values).entropy, torch.distributions.Categorical(logits=logits / 0.7).entropy()
+    entropies = (
+        Compact(actions[:, None], actions, values).entropy,
+        torch.distributions.Categorical(logits=logits / 0.7).entropy(),
+    )
     torch.testing.assert_close(*entropies, rtol=1e-5, atol=1e-5)
-    torch.testing.assert_close(*(torch.autograd.grad(e.sum(), [student, weight]) for e in entropies), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(e.sum(), [student, weight]) for e in entropies), rtol=1e-4, atol=1e-4
+    )
 
 
 def saved_bytes(tokens, vocab):

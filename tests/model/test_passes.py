@@ -39,7 +39,9 @@ def test_each_row_equals_that_row_alone(responses, token_budget):
 def test_batched_samples_carry_the_log_probs_of_each_row_alone(name):
     model, (short, long) = tiny.model(name).eval(), ids(3, 19)
     prompts, ends = [short, long, short, long, long], set(range(30))
-    samples = sample(model, [p.tolist() for p in prompts], Sampling(max_new_tokens=12), ends, torch.Generator().manual_seed(1))
+    samples = sample(
+        model, [p.tolist() for p in prompts], Sampling(max_new_tokens=12), ends, torch.Generator().manual_seed(1)
+    )
     assert len({len(drawn.ids) for drawn in samples}) > 1
     for prompt, drawn in zip(prompts, samples, strict=True):
         response = torch.tensor(drawn.ids)
@@ -54,9 +56,15 @@ def test_samples_follow_transformers_own_warpers(settings):
 
     model, (prompt,) = tiny.model("qwen3").eval(), ids(4)
     logits = model(prompt[None]).logits[:, -1].detach()
-    for name, warper in {"temperature": TemperatureLogitsWarper, "top_k": TopKLogitsWarper, "top_p": TopPLogitsWarper}.items():
+    for name, warper in {
+        "temperature": TemperatureLogitsWarper,
+        "top_k": TopKLogitsWarper,
+        "top_p": TopPLogitsWarper,
+    }.items():
         logits = warper(settings[name])(None, logits) if name in settings else logits
-    samples = sample(model, [prompt.tolist()] * 4000, Sampling(max_new_tokens=1, **settings), (), torch.Generator().manual_seed(0))
+    samples = sample(
+        model, [prompt.tolist()] * 4000, Sampling(max_new_tokens=1, **settings), (), torch.Generator().manual_seed(0)
+    )
     drawn = torch.tensor([one.ids[0] for one in samples])
     torch.testing.assert_close(torch.tensor([one.log_probs[0] for one in samples]), logits[0].log_softmax(-1)[drawn])
     assert (drawn.bincount(minlength=264) / 4000 - logits[0].softmax(-1)).abs().max() < 0.03

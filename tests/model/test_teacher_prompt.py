@@ -36,7 +36,9 @@ def student_ids(**kwargs):
 def test_the_default_shows_solution_and_answer_after_the_question():
     before = copy.deepcopy(CONVERSATION)
     prompt = prompter()(row(), CONVERSATION)
-    assert text(prompt).startswith("<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nWhat is 6 x 7?\n\n=== Ref")
+    assert text(prompt).startswith(
+        "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nWhat is 6 x 7?\n\n=== Ref"
+    )
     assert "Solution: Six sevens.\nFinal answer: 42\n" in text(prompt)
     assert not prompt.missing and not prompt.overlong
     assert before == CONVERSATION  # the student's messages never get the solution
@@ -88,7 +90,9 @@ def test_the_tools_that_the_student_saw_reach_the_teacher():
     tools = [{"type": "function", "function": {"name": "add"}}]
     prompt = prompter(**SHORT)(row(), CONVERSATION, student_ids(tools=tools))
     taught = [CONVERSATION[0], {"role": "user", "content": "What is 6 x 7?|Six sevens.|42"}]
-    assert text(prompt) == TOKENIZER.apply_chat_template(taught, tools=tools, add_generation_prompt=True, tokenize=False)
+    assert text(prompt) == TOKENIZER.apply_chat_template(
+        taught, tools=tools, add_generation_prompt=True, tokenize=False
+    )
 
 
 def test_a_student_prompt_of_another_form_is_refused():

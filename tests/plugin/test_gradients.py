@@ -101,6 +101,7 @@ OPTIONS = {
     "LoRA": [LORA],
     "frozen teacher": ["gift.teacher.kind=frozen"],
     "no recomputation": ["A.model.enable_gradient_checkpointing=false"],
+    "less recomputation": ["gift.layers_without_recompute=1"],
     "no gradient sync": ["A.actor.fsdp_config.use_no_sync_for_gradient_accumulation=true"],
     "no resharding": ["A.actor.fsdp_config.reshard_after_forward=false"],
     "static padding": ["A.actor.pad_to_length=true", "A.actor.fsdp_config.pad_to_length_bucket=32"],
@@ -110,7 +111,9 @@ OPTIONS = {
 @pytest.mark.parametrize("step", [2, 3])
 @pytest.mark.parametrize("option", OPTIONS)
 def test_options(ranks, models, option, step):
-    assert_matches_reference(ranks(2), config_for(models("qwen3"), *OPTIONS[option]), rollouts(zero_advantage=[1]), step)
+    assert_matches_reference(
+        ranks(2), config_for(models("qwen3"), *OPTIONS[option]), rollouts(zero_advantage=[1]), step
+    )
 
 
 @pytest.mark.parametrize("strategy", ["fsdp", "fsdp2"])
@@ -214,7 +217,9 @@ def test_bfloat16_is_close(ranks, models):
     config = config_for(models("qwen3"), "A.rollout.dtype=bfloat16", "A.actor.policy_loss.loss_mode=gpg")
     rows = with_old_log_probs(config, rollouts())
     results = ranks(2).run(one_update, config, rows, 1)
-    expected, _ = reference.reference_update(config, results[0]["weights"], rows, [r["sub_batches"] for r in results], 1)
+    expected, _ = reference.reference_update(
+        config, results[0]["weights"], rows, [r["sub_batches"] for r in results], 1
+    )
     assert 1e-4 < distance(results[0]["gradients"], expected) < 0.1
 
 
@@ -240,3 +245,25 @@ def test_random_combinations(ranks, models, seed):
     kinds = {kind: rng.random() < 0.5 for kind in ("weighted", "tool_tokens", "system")}
     rows = rollouts(seed=seed, zero_advantage=rng.sample(range(8), 2), **kinds)
     assert_matches_reference(ranks(2), config_for(models(name), *overrides), rows, step=rng.choice([1, 2, 2, 3]))
+
+
+def _work_done(config, rows, step):
+    """The tokens that each layer saw while training."""
+    actor, seen = Actor(config), {}
+    for number, layer in enumerate(actor.engine.module.model.layers):
+        layer.self_attn.q_proj.register_forward_pre_hook(
+            lambda module, args, number=number: seen.update(
+                {number: seen.get(number, 0) + args[0].shape[1] * module.training}
+            )
+        )
+    actor.engine.scheduler.on_resume(step - 1)
+    actor.update(rows)
+    return list(seen.values())
+
+
+@pytest.mark.parametrize("step", [2, 3])
+def test_the_savings_skip_the_work_that_they_promise_to(ranks, models, step):
+    config = config_for(models("qwen3"), "gift.layers_without_recompute=1")
+    rows = with_old_log_probs(config, rollouts(zero_advantage=range(4)))
+    tokens = sum(2 if step == 3 and not row.advantage else len(row.prompt + row.response) for row in rows)
+    assert ranks(1).run(_work_done, config, rows, step) == [[2 * tokens, tokens]]

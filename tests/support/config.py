@@ -7,7 +7,10 @@ GIFT = "+gift@_global_=default"
 
 def expanded(overrides):
     """`A.` is short for `actor_rollout_ref.`"""
-    return [override.replace("A.", "actor_rollout_ref.", 1) if override.lstrip("+").startswith("A.") else override for override in overrides]
+    return [
+        override.replace("A.", "actor_rollout_ref.", 1) if override.lstrip("+").startswith("A.") else override
+        for override in overrides
+    ]
 
 
 def composed(*overrides, name="ppo_trainer"):

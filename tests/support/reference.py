@@ -93,7 +93,12 @@ def _sub_batch_loss(config, actor, student, teacher, rows, batch, coverage, sele
         return pad_sequence(flat.split(lengths), batch_first=True)
 
     def whole_rows(flat):
-        return torch.cat([torch.nn.functional.pad(x, (len(row.prompt) - 1, 1)) for row, x in zip(rows, flat.split(lengths), strict=True)])
+        return torch.cat(
+            [
+                torch.nn.functional.pad(x, (len(row.prompt) - 1, 1))
+                for row, x in zip(rows, flat.split(lengths), strict=True)
+            ]
+        )
 
     log_probs = log_probs_of(z, [token for row in rows for token in row.response])
     valid = batch["response_mask"].values().bool()

@@ -1,0 +1,90 @@
+"""`gift-verl`, as a user runs it."""
+
+import json
+import os
+import signal
+
+import psutil
+import pytest
+from support.commands import GIFT_VERL, TINY_RUN, kill_tree, logged, run, start, wait_for
+
+
+def test_smoke_records_three_seeds(tmp_path):
+    run([*GIFT_VERL, "smoke", "device=cpu"], tmp_path)
+    result = json.loads((tmp_path / "runs" / "smoke_cpu.json").read_text())
+    assert result["diagnostic_only"] and result["passed"]
+    assert [one["seed"] for one in result["runs"]] == [42, 43, 44]
+    assert [path.name for path in tmp_path.iterdir()] == ["runs"]
+
+
+def test_smoke_fails_when_a_check_does(tmp_path):
+    output = run([*GIFT_VERL, "smoke", "diagnostic.tolerance=1e-30"], tmp_path, status=1)
+    assert "FAILED rl_gradient_matches_autograd" in output
+
+
+def test_hydra_prints_a_recipe(tmp_path):
+    output = run([*GIFT_VERL, "train", "qwen3_4b", "gift.exit_step=60", "--cfg", "job", "--resolve"], tmp_path)
+    assert "path: Qwen/Qwen3-4B" in output and "exit_step: 60" in output and "${" not in output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["train", "qwen5"], "qwen3_1_7b"),
+        (["train", "qwen3_4b"], "Make it with gift-verl prepare"),
+        (["export", ".", "--out", "x"], "no checkpoint"),
+    ],
+)
+def test_mistakes_get_a_message(tmp_path, arguments, message):
+    output = run([*GIFT_VERL, *arguments], tmp_path, status=1)
+    assert message in output and "Traceback" not in output
+
+
+@pytest.mark.ray
+def test_the_demo_keeps_to_loopback_and_ctrl_c_leaves_nothing(models, tmp_path):
+    overrides = [f"A.model.path={models('qwen3')}", "data.max_prompt_length=256", "trainer.default_local_dir=run"]
+    process = start([*GIFT_VERL, "demo", *overrides, "trainer.val_before_train=false"], tmp_path)
+    try:
+        wait_for((tmp_path / "run" / "metrics.jsonl").exists, process)
+        family = psutil.Process(process.pid).children(recursive=True)
+        sockets = [socket for member in family for socket in member.net_connections() if socket.status == "LISTEN"]
+        os.killpg(process.pid, signal.SIGINT)
+        output, _ = process.communicate(timeout=60)
+    finally:
+        kill_tree(process)
+    assert sockets and {socket.laddr.ip.removeprefix("::ffff:") for socket in sockets} <= {"127.0.0.1", "::1"}
+    assert process.returncode == 130 and "step   1  coverage 1.00" in output and len(output.splitlines()) < 10
+    assert not [member for member in family if member.is_running() and member.status() != psutil.STATUS_ZOMBIE]
+
+
+@pytest.mark.ray
+def test_prepare_check_train_kill_resume_and_eval(models, tmp_path):
+    for name, count in [("train", 40), ("easy", 3), ("hard", 2)]:
+        rows = [{"question": f"{n} + {n}?", "answer": f"Twice {n}.\n#### {2 * n}"} for n in range(count)]
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        run([*GIFT_VERL, "prepare", f"{name}.jsonl", "--out", f"{name}.parquet"], tmp_path)
+    recipe = [
+        *("qwen3_1_7b", "runtime=cpu", f"A.model.path={models('qwen3')}", *TINY_RUN, "gift.exit_step=5"),
+        *("data.train_files=train.parquet", "data.val_files=[easy.parquet,hard.parquet]", "trainer.save_freq=1"),
+        *("gift.teacher.kind=ema", "A.model.lora_rank=4", "A.actor.optim.lr=0.1"),
+    ]
+    report = run([*GIFT_VERL, "check", *recipe], tmp_path)
+    assert "Solution: Twice 0." in report and "Training rows: 40" in report
+    assert "the run ends at step 4, before the teacher leaves at step 5" in report
+    folder = tmp_path / "runs" / "qwen3_1_7b"
+    assert not folder.exists()
+
+    process = start([*GIFT_VERL, "train", *recipe], tmp_path)
+    wait_for((folder / "global_step_3").exists, process)  # in the middle of a save
+    kill_tree(process)
+    before = (folder / "metrics.jsonl").read_text()
+    run([*GIFT_VERL, "train", *recipe], tmp_path)
+    assert (folder / "metrics.jsonl").read_text().startswith(before)
+    coverage = logged(folder / "metrics.jsonl", "actor/gift/coverage")
+    assert coverage.pop(3, 0.5) == 0.5  # unlogged if the kill came between that step's save and its log line
+    assert coverage == {1: 1, 2: 0.75, 4: 0.25}
+
+    output = run([*GIFT_VERL, "eval", *recipe, "--out", "scores.json"], tmp_path)
+    scores = json.loads((tmp_path / "scores.json").read_text())
+    assert "mean@12" in output and scores["model"].endswith("global_step_4")
+    assert {name: score["problems"] for name, score in scores["benchmarks"].items()} == {"easy": 3, "hard": 2}

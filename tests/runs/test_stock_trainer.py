@@ -1,0 +1,67 @@
+"""Unmodified `main_ppo`, on Ray, with GIFT added by one override."""
+
+import pytest
+from support.commands import MAIN_PPO, TINY_RUN, data_overrides, logged, run, stock_environment
+from support.config import GIFT, grpo_overrides
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture
+def command(models, tmp_path):
+    user = ["reward.custom_reward_function.path=pkg://support.user_code", "trainer.logger=[file]"]
+    return [*MAIN_PPO, *grpo_overrides(models("qwen3")), GIFT, *data_overrides(tmp_path), *TINY_RUN, *user]
+
+
+def coverage(folder):
+    return logged(folder / "log.jsonl", "actor/gift/coverage")
+
+
+def test_two_ranks_with_the_users_own_dataset_reward_and_tool_turns(command, tmp_path):
+    (tmp_path / "agents.yaml").write_text("- name: tool_turn\n  _target_: support.user_code.ToolTurnLoop\n")
+    (tmp_path / "log.jsonl").write_text("an earlier attempt\n")
+    overrides = [
+        "trainer.n_gpus_per_node=2",
+        "trainer.test_freq=4",
+        "data.custom_cls.path=pkg://support.user_code",
+        "data.custom_cls.name=HintedDataset",
+        "gift.teacher.solution_key=hint",
+        "A.rollout.agent.agent_loop_config_path=agents.yaml",
+        "A.rollout.agent.default_agent_loop=tool_turn",
+        "A.actor.use_kl_loss=true",
+        "A.actor.ppo_mini_batch_size=3",  # makes verl add filler rows
+        "algorithm.rollout_correction.rollout_is=token",
+    ]
+    run([*command, *overrides], tmp_path, **stock_environment(tmp_path))
+    log = tmp_path / "log.jsonl"
+    assert coverage(tmp_path) == {1: 1, 2: 0.5, 3: 0, 4: 0}
+    assert [tokens > 0 for tokens in logged(log, "actor/gift/teacher_tokens").values()] == [True, True, False, False]
+    assert logged(log, "actor/gift/missing_solution_ratio") == {1: 0, 2: 0}
+    assert logged(log, "actor/gift/valid_tokens")[1] == 8 * (logged(log, "response_length/mean")[1] - 3)
+    assert list(logged(log, "val-core/sums/acc/mean@1")) == [4]
+    assert (tmp_path / "log.1.jsonl").read_text() == "an earlier attempt\n"
+
+
+def test_colocate_async_with_experts(command, models, tmp_path):
+    overrides = ["trainer.v1.trainer_mode=colocate_async", f"A.model.path={models('qwen3_moe')}"]
+    run([*command, *overrides], tmp_path, **stock_environment(tmp_path))
+    assert coverage(tmp_path) == {1: 1, 2: 0.5, 3: 0, 4: 0}
+    assert logged(tmp_path / "log.jsonl", "training/rollout_probs_diff_max")[1] < 1e-4  # the rollout has our weights
+
+
+def test_separate_async(command, tmp_path):
+    overrides = [
+        "trainer.v1.trainer_mode=separate_async",
+        "trainer.v1.separate_async.parameter_sync_step=2",
+        "A.rollout.nnodes=1",
+        "A.rollout.checkpoint_engine.backend=ray_queue",
+        "A.rollout.checkpoint_engine.custom_backend_module=support.weight_transport",
+    ]
+    run([*command, *overrides], tmp_path, **stock_environment(tmp_path))
+    assert coverage(tmp_path) == {1: 1, 2: 0.5, 3: 0, 4: 0}
+
+
+def test_a_plugin_that_cannot_load_stops_the_run(command, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys\nsys.modules['gift_verl.plugin.engine'] = None\n")
+    output = run(command, tmp_path, status=1, **stock_environment(tmp_path), PYTHONPATH=str(tmp_path))
+    assert "gift_verl.plugin.engine" in output and "ray init" not in output

@@ -1,0 +1,27 @@
+"""What a user might bring: a dataset class, a reward function and an agent loop."""
+
+from verl.experimental.agent_loop.single_turn_agent_loop import SingleTurnAgentLoop
+from verl.utils.dataset.rl_dataset import RLHFDataset
+
+TOOL_REPLY = [30, 31, 32]
+
+
+class HintedDataset(RLHFDataset):
+    def __getitem__(self, item):
+        row = super().__getitem__(item)
+        return row | {"hint": f"double {row['index']}"}
+
+
+def compute_score(solution_str, **_):
+    return float(len(solution_str) % 2)
+
+
+class ToolTurnLoop(SingleTurnAgentLoop):
+    """Puts a tool's reply after the first token of each response."""
+
+    async def run(self, sampling_params, **kwargs):
+        output = await super().run({**sampling_params, "max_tokens": 4}, **kwargs)
+        output.response_ids[1:1] = TOOL_REPLY
+        output.response_mask[1:1] = [0] * len(TOOL_REPLY)
+        output.response_logprobs[1:1] = [0.0] * len(TOOL_REPLY)
+        return output
