@@ -1,6 +1,7 @@
 """The `gift-verl` command. Each command imports what it needs, so that --help is instant."""
 
 import argparse
+import sys
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -58,6 +59,7 @@ def _call(target: str, *args: Any, **kwargs: Any) -> None:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     parser = _parser()
     parsed, overrides = parser.parse_known_args()
     from gift_verl.run.errors import refusals_as_messages

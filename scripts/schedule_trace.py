@@ -14,7 +14,14 @@ from gift_verl.tasks.counting import write_problems
 with tempfile.TemporaryDirectory() as scratch:
     folder = Path(scratch)
     tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
+    # Large weights, for peaked logits: on flat ones the rollout weights are so small that no token is eligible.
+    sizes = {
+        "initializer_range": 0.7,
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "head_dim": 8,
+    }
     config = Qwen3Config(vocab_size=len(tokenizer), num_attention_heads=4, num_key_value_heads=2, **sizes)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder / "model")
     tokenizer.save_pretrained(folder / "model")

@@ -2,7 +2,7 @@
 
 import io
 import shutil
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 
@@ -28,7 +28,7 @@ def export(checkpoint: Path, out: Path, trust_remote_code: bool = False) -> None
 
     out.mkdir(parents=True, exist_ok=True)
     paths = {"local_dir": str(actor), "target_dir": str(out), "hf_model_config_path": str(actor / "huggingface")}
-    with redirect_stdout(io.StringIO()):
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         FSDPModelMerger(
             ModelMergerConfig("merge", "fsdp", trust_remote_code=trust_remote_code, **paths)
         ).merge_and_save()

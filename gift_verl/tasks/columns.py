@@ -45,6 +45,7 @@ def flattened(row: Row, prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in row.items():
         key = prefix + normal_name(name)
+        value = value.replace("\N{NO-BREAK SPACE}", " ") if isinstance(value, str) else value
         flat |= flattened(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
     return flat
 
