@@ -39,7 +39,7 @@ actor_rollout_ref:
       lr_scheduler_type: cosine  # so that the last noisy updates do not undo the rest
       min_lr_ratio: 0.1
 trainer:
-  default_local_dir: runs/demo-${now:%Y%m%d-%H%M%S}
+  default_local_dir: runs/${trainer.experiment_name}-${now:%Y%m%d-%H%M%S}
   total_training_steps: 20
   total_epochs: 1
   test_freq: 10

@@ -8,6 +8,18 @@ from pathlib import Path
 from typing import Any
 
 OVERRIDES = "Hydra overrides and flags may follow, such as gift.exit_step=60 or --cfg job --resolve."
+RECIPE_JOBS = {
+    "demo": "run.train:demo",
+    "train": "run.train:train",
+    "check": "run.check:check",
+    "eval": "run.evaluate:evaluate",
+    "inspect": "run.inspect_teacher:inspect",
+}
+PLAIN_JOBS = {
+    "prepare": "run.data:prepare_source",
+    "export": "run.export:export",
+    "report": "report.run_report:write_report",
+}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -50,12 +62,26 @@ def _parser() -> argparse.ArgumentParser:
     add("checkpoint", type=Path, help="a global_step_N folder, or a run's folder for its latest")
     add("--out", type=Path, required=True, metavar="FOLDER")
     add("--trust-remote-code", action="store_true")
+
+    add = command("inspect", "Show which tokens a teacher would teach, and whether it is any good.", OVERRIDES)
+    add("--model", help="a hub model or a model folder")
+    add("--data", type=Path, metavar="FILE.parquet")
+    add("--records", type=Path, help="instead of --model and --data: a run's folder, or one file of its tokens/")
+    add("--out", type=Path, default=Path("view.html"))
+    add("--max-new-tokens", type=int, default=512)
+    add("--groups", type=int, default=4, help="how many prompts (default: 4)")
+    add("--samples", type=int, default=8, help="responses to each, from the student and from the teacher (default: 8)")
+    add("--recipe", default="recipe/inspect", help="take teacher, reward and sampling settings from this recipe")
+
+    add = command("report", "Compare runs on one page, with seeds grouped.")
+    add("runs", type=Path, nargs="+", metavar="RUN_DIR", help="a run's folder, or a folder of runs")
+    add("--out", type=Path, default=Path("report.html"))
     return parser
 
 
 def _call(target: str, *args: Any, **kwargs: Any) -> None:
     module, function = target.split(":")
-    getattr(import_module(f"gift_verl.run.{module}"), function)(*args, **kwargs)
+    getattr(import_module(f"gift_verl.{module}"), function)(*args, **kwargs)
 
 
 def main() -> None:
@@ -67,19 +93,17 @@ def main() -> None:
 
     options = vars(parsed)
     command = options.pop("command")
-    recipe_jobs = {"demo": "train:demo", "train": "train:train", "check": "check:check", "eval": "evaluate:evaluate"}
-    plain_jobs = {"prepare": "data:prepare_source", "export": "export:export"}
     if command == "smoke":
-        run_with_hydra(partial(_call, "smoke:smoke"), str(CONFIGS), "smoke", overrides)
-    elif command in recipe_jobs:
+        run_with_hydra(partial(_call, "run.smoke:smoke"), str(CONFIGS), "smoke", overrides)
+    elif command in RECIPE_JOBS:
         recipe = options.pop("recipe", "demo")
-        run_recipe(partial(_call, recipe_jobs[command], **options), recipe, overrides)
+        run_recipe(partial(_call, RECIPE_JOBS[command], **options), recipe, overrides)
     elif command == "prepare" and parsed.out is None:
         recipe = options.pop("source")
         if recipe not in recipe_names() or any(options.values()):
             parser.error("prepare needs --out FILE.parquet, unless its source is a recipe")
-        run_recipe(partial(_call, "data:prepare_recipe"), recipe, overrides)
+        run_recipe(partial(_call, "run.data:prepare_recipe"), recipe, overrides)
     else:
         parser.parse_args()  # these take no overrides
         with refusals_as_messages():
-            _call(plain_jobs[command], **options)
+            _call(PLAIN_JOBS[command], **options)

@@ -1,15 +1,29 @@
 """The teacher's term for one sub-batch: geometry, quota, masked KL."""
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 import torch
 from torch import Tensor
 
+from gift_verl.method.checks import require_shape
 from gift_verl.method.compact import Compact
 from gift_verl.method.geometry import NEGLIGIBLE_NORM, Geometry, measure_geometry, sparse_kl_terms
-from gift_verl.method.selection import within_quota
+from gift_verl.method.scores import SCORES, Score, ScoreInputs
+from gift_verl.method.selection import rank_and_select
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """The defaults are GIFT. Anything else is an ablation."""
+
+    score: Score = SCORES["gift"]
+    drop_conflicts: bool = False
+    kl_term_cap: float | None = None
+
+
+GIFT = Rule()
 
 
 @dataclass(frozen=True)
@@ -18,6 +32,8 @@ class Distillation:
 
     token_losses: Tensor  # mask * w * KL, to be aggregated as the policy loss is
     kl: Tensor
+    score: Tensor
+    rank: Tensor  # within the token's pool, from 0 for the best; -1 if it can never be selected
     mask: Tensor
     geometry: Geometry
     valid: Tensor
@@ -46,12 +62,30 @@ class Distillation:
 
 
 def distil(
-    student: Compact, teacher: Compact, *, rl_scale: Tensor, weights: Tensor, valid: Tensor, coverage: Fraction
+    student: Compact,
+    teacher: Compact,
+    *,
+    rl_scale: Tensor,
+    weights: Tensor,
+    valid: Tensor,
+    coverage: Fraction,
+    rule: Rule = GIFT,
+    pools: Sequence[int] | None = None,
+    generator: torch.Generator | None = None,
 ) -> Distillation:
-    kl = sparse_kl_terms(student, teacher).sum(-1)
+    """`pools` are the lengths of consecutive runs of tokens with a quota each. In GIFT the sub-batch is one pool."""
+    terms = sparse_kl_terms(student, teacher)
+    kl = terms.sum(-1)
     geometry = measure_geometry(student, teacher, rl_scale, weights, valid)
-    mask = within_quota(geometry.score, geometry.eligible, math.floor(coverage * int(valid.sum())))
-    return Distillation(weights.where(mask, 0) * kl, kl.detach(), mask, geometry, valid)
+    with torch.no_grad():
+        score = rule.score(ScoreInputs(geometry, kl.detach(), student, teacher, valid, generator))
+    require_shape(valid.shape, "the sub-batch", score=score)
+    candidates = geometry.eligible & (geometry.parallel >= 0) if rule.drop_conflicts else geometry.eligible
+
+    parts = zip(*(tensor.split(list(pools or [len(valid)])) for tensor in (score, candidates, valid)), strict=True)
+    rank, mask = map(torch.cat, zip(*(rank_and_select(*part, coverage) for part in parts), strict=True))
+    losses = kl if rule.kl_term_cap is None else terms.clamp(max=rule.kl_term_cap).sum(-1)
+    return Distillation(weights.where(mask, 0) * losses, kl.detach(), score, rank, mask, geometry, valid)
 
 
 def ratios(sums: dict[str, float]) -> dict[str, float]:

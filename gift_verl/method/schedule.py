@@ -1,5 +1,6 @@
 """Coverage (kappa): the share of a sub-batch's valid tokens that the teacher may teach."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -14,6 +15,16 @@ def coverage_ratio(step: int, hold_steps: int = 10, exit_step: int = 78) -> Frac
     if exit_step <= hold_steps:
         raise ValueError(f"exit_step ({exit_step}) must be greater than hold_steps ({hold_steps})")
     return min(max(Fraction(int(exit_step - step), int(exit_step - hold_steps)), Fraction(0)), Fraction(1))
+
+
+# Other shapes, for baselines and ablations, each as a function of the linear coverage.
+SCHEDULES: dict[str, Callable[[Fraction], Fraction]] = {
+    "linear": lambda linear: linear,
+    "cosine": lambda linear: exact_coverage((1 - math.cos(math.pi * linear)) / 2),
+    "step": lambda linear: Fraction(linear > 0),
+    "constant": lambda linear: Fraction(1),
+    "none": lambda linear: Fraction(0),
+}
 
 
 def exact_coverage(coverage: Fraction | float) -> Fraction:
@@ -42,6 +53,10 @@ class CoverageScheduler:
     @property
     def in_last_update_of_step(self) -> bool:
         return self._updates_done == self.updates_per_step - 1
+
+    @property
+    def in_mid_step(self) -> bool:
+        return self._updates_done > 0
 
     def on_update_end(self) -> None:
         steps, self._updates_done = divmod(self._updates_done + 1, self.updates_per_step)

@@ -16,15 +16,12 @@ def exact_quota_mask(score: Tensor, eligible: Tensor, valid: Tensor, coverage: F
     valid = as_mask("valid", valid)
     eligible = as_mask("eligible", eligible) & valid
     require_finite(score=score[valid].clamp(-1, 1))  # an infinite score still has a rank
-    quota = math.floor(exact_coverage(coverage) * int(valid.sum()))
-    return within_quota(score.flatten(), eligible.flatten(), quota).view(score.shape)
+    _, mask = rank_and_select(score.flatten(), eligible.flatten(), valid, exact_coverage(coverage))
+    return mask.view(score.shape)
 
 
-def ranks(score: Tensor, eligible: Tensor) -> Tensor:
-    """[tokens] Each eligible token's place among the eligible, from 0 for the best."""
+def rank_and_select(score: Tensor, eligible: Tensor, valid: Tensor, coverage: Fraction) -> tuple[Tensor, Tensor]:
+    """[tokens] Each token's place among the eligible, from 0 for the best and -1 for the others, and the mask."""
     order = score.detach().argsort(descending=True, stable=True)
-    return torch.empty_like(order).scatter_(0, order, eligible[order].cumsum(0) - 1)
-
-
-def within_quota(score: Tensor, eligible: Tensor, quota: int) -> Tensor:
-    return eligible & (ranks(score, eligible) < quota)
+    rank = torch.empty_like(order).scatter_(0, order, eligible[order].cumsum(0) - 1).where(eligible, -1)
+    return rank, eligible & (rank < math.floor(coverage * int(valid.sum())))

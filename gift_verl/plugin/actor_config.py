@@ -32,7 +32,8 @@ class GiftActorConfig(ChunkedHeadConfig):
         """verl calls this on the driver alone, before Ray starts."""
         super().validate(n_gpus, train_batch_size, model_config)
         self._prompt_room()
-        check_training_data(self.gift.teacher, self.run.data, model_config)
+        if self.gift.coverage(1):
+            check_training_data(self.gift.teacher, self.run.data, model_config)
 
     @property
     def teacher_token_budget(self) -> int:

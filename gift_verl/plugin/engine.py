@@ -21,9 +21,11 @@ from gift_verl.plugin import resume
 from gift_verl.plugin.actor_loss import PolicyLoss, rows_without_gradient
 from gift_verl.plugin.head_engine import ChunkedHeadEngine, nested, over_whole_rows, sequences_of
 from gift_verl.plugin.metrics import StepMetrics, end_token_sums, response_sums
+from gift_verl.plugin.recorder import Recorder
 from gift_verl.plugin.settings import GiftSettings
 from gift_verl.plugin.teacher_inputs import TeacherInputs
-from gift_verl.plugin.teachers import teacher_for
+from gift_verl.plugin.teachers import LiveTeacher, teacher_for
+from gift_verl.report.token_records import LIKELIEST, ScoredRows
 
 
 def most_of_any_rank(count: int) -> int:
@@ -47,7 +49,14 @@ class GiftEngine(ChunkedHeadEngine):
         self.teacher_inputs = TeacherInputs(self.owner.teacher_prompter(model.tokenizer, model.hf_config))
         self.metrics = StepMetrics()
         self._end_ids = end_token_ids(model.tokenizer, model.generation_config)
+        self.recorder = Recorder(self.settings, Path(run.directory), model.tokenizer)
         self._rows_checked = False
+        self._generator = torch.Generator()
+        self._seed_scores()
+
+    def _seed_scores(self) -> None:
+        """By step, so that a resumed run draws alike, and by data rank, so that sequence-parallel peers agree."""
+        self._generator.manual_seed(hash((self.owner.run.seed, self.scheduler.step, self.get_data_parallel_rank())))
 
     def initialize(self) -> None:
         super().initialize()
@@ -67,7 +76,9 @@ class GiftEngine(ChunkedHeadEngine):
         self.metrics.add(response_sums(data, self.owner.run.data["max_response_length"]))
         output = super().train_batch(data if coverage else self._with_idle_rows_marked(data), loss_function)
         if tu.get(data, "update_lr_scheduler", False) and self.scheduler.in_last_update_of_step:
-            output["metrics"] |= self.metrics.flush(float(coverage), self.settings.coef, self.get_data_parallel_group())
+            used, coef = self.settings.coverage_and_coef(coverage)
+            group = self.get_data_parallel_group()
+            output["metrics"] |= self.metrics.flush(self.settings.variant, float(used), coef, group)
         return output
 
     def forward_step(self, micro_batch: TensorDict, loss_function: Any, forward_only: bool) -> tuple[Tensor, dict]:
@@ -78,34 +89,43 @@ class GiftEngine(ChunkedHeadEngine):
         return super().forward_step(micro_batch, loss_function, forward_only)
 
     def _taught_step(self, batch: TensorDict, loss_function: Any) -> tuple[Tensor, dict]:
-        sequences, head = sequences_of(batch), self.head_for(batch)
+        settings, sequences = self.settings, sequences_of(batch)
+        head = self.head_for(batch, entropy=settings.score_needs_entropy)
         teacher_sequences, counts = self.teacher_inputs(batch, sequences)
+        limits = {"token_budget": self.owner.teacher_token_budget, "most_of_any_rank": most_of_any_rank}
         with self.teacher.forward() as forward:
-            teacher = teacher_pass(
-                forward,
-                head,
-                teacher_sequences,
-                top_k=self.settings.top_k,
-                token_budget=self.owner.teacher_token_budget,
-                most_of_any_rank=most_of_any_rank,
-            )
+            teacher = teacher_pass(forward, head, teacher_sequences, top_k=settings.top_k, **limits)
+        student_top = None
+        if self.recorder.takes(self.scheduler.step):
+            with LiveTeacher(self).forward() as forward:
+                student_top = teacher_pass(forward, head, sequences, top_k=LIKELIEST, **limits)
         student = student_pass(self.forward, head, sequences, teacher)
 
+        if not settings.ablation.rl_while_teaching:
+            batch["advantages"] = torch.zeros_like(batch["advantages"])
         policy = PolicyLoss(self.owner, batch, sequences)
+        coverage, coef = settings.coverage_and_coef(self.scheduler.coverage)
+        own_quotas = settings.ablation.quota == "rollout"
         taught = distil(
             student,
             teacher,
             rl_scale=policy.rl_scale(student.action_log_probs),
             weights=policy.weights,
             valid=policy.valid,
-            coverage=self.scheduler.coverage,
+            coverage=coverage,
+            rule=settings.rule,
+            pools=[len(response) for response in sequences.responses] if own_quotas else None,
+            generator=self._generator,
         )
         output = self.model_output(batch, sequences, student)
         rl_loss, metrics = self.verl_loss(loss_function, output, batch)
-        teacher_loss = self.settings.coef * policy.aggregated(taught.token_losses)
+        teacher_loss = coef * policy.aggregated(taught.token_losses)
 
         ends = end_token_sums(teacher, sequences, policy.valid, self._end_ids)
         self.metrics.add({**taught.sums(), **counts, **ends, "loss": teacher_loss.detach()})
+        if student_top is not None and self.rank == 0:
+            seen = ScoredRows(sequences, teacher_sequences, student_top, teacher, taught, own_quotas)
+            self.recorder.write(self.scheduler.step, coverage, seen, batch["advantages"].unbind())
         return self.step_result(rl_loss + teacher_loss, metrics, output)
 
     def _with_idle_rows_marked(self, data: TensorDict) -> TensorDict:
@@ -137,6 +157,8 @@ class GiftEngine(ChunkedHeadEngine):
         """verl calls this once, after all the optimiser steps on one batch of rollouts."""
         self.scheduler.on_update_end()
         self.teacher_inputs.forget()
+        if not self.scheduler.in_mid_step:
+            self._seed_scores()
         if not self.scheduler.coverage:
             self.teacher.release()
         return super().lr_scheduler_step()
@@ -160,6 +182,7 @@ class GiftEngine(ChunkedHeadEngine):
     def load_checkpoint(self, local_path: str, *args: Any, **kwargs: Any) -> None:
         directory = Path(local_path)
         self.scheduler.on_resume(resume.finished_step(directory))
+        self._seed_scores()
         if resume.check_resume(directory, self.settings) and self.scheduler.coverage:
             self.teacher.resume(directory)
         super().load_checkpoint(local_path, *args, **kwargs)

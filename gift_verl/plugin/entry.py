@@ -26,6 +26,7 @@ class RunFacts:
     temperature: float
     attention: str
     distillation: bool
+    seed: int
     use_v1: bool
     updates_per_step: int
     critic_warmup: int

@@ -71,11 +71,11 @@ class ChunkedHeadEngine(FSDPEngineWithLMHead):
         self.tap = HeadTap(module.get_base_model() if self.model_config.lora_rank > 0 else module)
         return super()._build_fsdp_module(module)
 
-    def head_for(self, batch: TensorDict) -> ChunkedHead:
+    def head_for(self, batch: TensorDict, entropy: bool = False) -> ChunkedHead:
         reduction = Reduction(
             temperature=float(batch["temperature"]),
             softcap=self.tap.softcap,
-            entropy=tu.get(batch, "calculate_entropy", False),
+            entropy=entropy or tu.get(batch, "calculate_entropy", False),
             compiled=self.engine_config.use_torch_compile and get_device_name() == "cuda",
         )
         return ChunkedHead(reduction=reduction, chunk_size=self.owner.gift.chunk_size)

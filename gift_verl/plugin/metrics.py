@@ -43,7 +43,7 @@ class StepMetrics:
         for name, value in sums.items():
             self._sums[name] = self._sums.get(name, 0) + value
 
-    def flush(self, coverage: float, coef: float, group: Any) -> dict[str, Metric]:
+    def flush(self, variant: str, coverage: float, coef: float, group: Any) -> dict[str, Metric]:
         """A collective call. Every rank must have added the same names."""
         names = sorted(self._sums)
         totals = torch.tensor([float(self._sums[name]) for name in names], dtype=torch.float64, device=get_device_id())
@@ -51,12 +51,13 @@ class StepMetrics:
         sums, self._sums = dict(zip(names, totals.tolist(), strict=True)), {}
 
         ranks = torch.distributed.get_world_size(group)
-        values = {"coverage": coverage, "skipped_updates": sums["skipped_updates"] / ranks}
+        values = {f"variant/{variant}": 1.0, "coverage": coverage, "skipped_updates": sums["skipped_updates"] / ranks}
         values |= {f"{name}_ratio": sums[name] / max(sums["graded"], 1) for name in ("reward_timeout", "cut_off")}
         if "teacher_tokens" not in sums:  # what only the teacher can measure is left out, not logged as 0
             values |= {"selected_ratio": 0.0, "teacher_tokens": 0.0}
         else:
             values |= ratios(sums)
+            values["coef"] = coef
             values["teacher_grad_norm"] *= coef
             values["teacher_tokens"] = sums["teacher_tokens"]
             values["loss"] = sums["loss"] / max(sums["updates"], 1)

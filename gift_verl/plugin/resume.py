@@ -3,6 +3,7 @@
 import json
 import os
 from itertools import count
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,13 @@ OVERRIDE = "To go on regardless, set gift.allow_changed_resume=true."
 
 def _binding(settings: GiftSettings) -> dict[str, Any]:
     """The settings that must not change unnoticed in the course of a run."""
-    return {"hold_steps": settings.hold_steps, "exit_step": settings.exit_step, "teacher.kind": settings.teacher.kind}
+    names = ("hold_steps", "exit_step", "teacher.kind", "variant")
+    return dict(zip(names, attrgetter(*names)(settings), strict=True))
 
 
 def write_record(directory: Path, settings: GiftSettings, step: int) -> None:
-    record = {"format_version": FORMAT_VERSION, "step": step, "settings": _binding(settings)}
+    teaching = settings.coverage(step + 1) > 0
+    record = {"format_version": FORMAT_VERSION, "step": step, "teaching": teaching, "settings": _binding(settings)}
     (directory / RECORD).write_text(json.dumps(record, indent=2) + "\n")
 
 
@@ -33,7 +36,7 @@ def check_resume(directory: Path, settings: GiftSettings) -> bool:
     """Refuse a resume that would change the run. Returns whether the checkpoint holds this teacher's state."""
     step = finished_step(directory)
     if not (directory / RECORD).exists():
-        if not (settings.coverage(step + 1) or settings.allow_changed_resume):
+        if settings.coverage(1) and not (settings.coverage(step + 1) or settings.allow_changed_resume):
             raise ValueError(
                 f"{directory.parent} was trained without GIFT up to step {step}, and the schedule follows verl's "
                 f"step, so the teacher would never run. Raise gift.hold_steps and gift.exit_step. {OVERRIDE}"
@@ -49,7 +52,7 @@ def check_resume(directory: Path, settings: GiftSettings) -> bool:
             f"Resuming from {directory.parent}: {'; '.join(changes)}. Restore that, or start a new run in another "
             f"trainer.default_local_dir. {OVERRIDE}"
         )
-    return saved["teacher.kind"] == now["teacher.kind"] and step + 1 < saved["exit_step"]
+    return saved["teacher.kind"] == now["teacher.kind"] and record["teaching"]
 
 
 def mend_tracker(run: RunFacts) -> None:

@@ -1,14 +1,18 @@
 """The typed form of the `gift` config node. Its defaults are in configs/gift/default.yaml."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from fractions import Fraction
+from pkgutil import resolve_name
 from typing import Any, get_args, get_type_hints
 
 import jinja2
 
-from gift_verl.method.schedule import coverage_ratio
+from gift_verl.method.distillation import Rule
+from gift_verl.method.schedule import SCHEDULES, coverage_ratio
+from gift_verl.method.scores import SCORES
 from gift_verl.model.teacher_prompt import PromptSettings
 
 
@@ -43,6 +47,48 @@ class TeacherSettings(PromptSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class AblationSettings:
+    schedule: str
+    anneal: str
+    quota: str
+    drop_conflicts: bool
+    rl_while_teaching: bool
+    kl_term_cap: float | None
+
+    def __post_init__(self) -> None:
+        _require_choice("ablation.schedule", self.schedule, SCHEDULES)
+        _require_choice("ablation.anneal", self.anneal, ("coverage", "weight"))
+        _require_choice("ablation.quota", self.quota, ("sub_batch", "rollout"))
+        _require("ablation.kl_term_cap", self.kl_term_cap, self.kl_term_cap is None or self.kl_term_cap > 0, "positive")
+
+    @property
+    def names(self) -> list[str]:
+        """What departs from GIFT, with the presets' names."""
+        schedules = {"none": "grpo", "constant": "all_tokens", "cosine": "cosine_schedule", "step": "step_schedule"}
+        departures = {
+            schedules.get(self.schedule, ""): self.schedule != "linear",
+            "no_rl": not self.rl_while_teaching,
+            "capped_kl": self.kl_term_cap is not None,
+            "weight_annealing": self.anneal == "weight",
+            "quota_per_rollout": self.quota == "rollout",
+            "conflict_free": self.drop_conflicts,
+        }
+        names = tuple(name for name, departs in departures.items() if departs)
+        combined = {("all_tokens", "no_rl", "capped_kl"): ["opsd"], ("step_schedule", "no_rl"): ["sequential"]}
+        return combined.get(names, list(names))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordSettings:
+    every: int
+    responses: int
+
+    def __post_init__(self) -> None:
+        _require("record.every", self.every, self.every >= 0, "at least 0")
+        _require("record.responses", self.responses, self.responses >= 1, "at least 1")
+
+
+@dataclass(frozen=True, kw_only=True)
 class GiftSettings:
     coef: float
     hold_steps: int
@@ -53,6 +99,8 @@ class GiftSettings:
     layers_without_recompute: int
     allow_changed_resume: bool
     teacher: TeacherSettings
+    ablation: AblationSettings
+    record: RecordSettings
 
     def __post_init__(self) -> None:
         _require("coef", self.coef, 0 < self.coef < math.inf, "positive")
@@ -63,14 +111,40 @@ class GiftSettings:
         _require("chunk_size", self.chunk_size, self.chunk_size >= 1, "at least 1")
         kept = self.layers_without_recompute
         _require("layers_without_recompute", kept, kept >= 0, "at least 0")
-        _require_choice("score", self.score, ("gift",))
+        _require("score", self.score, callable(self.rule.score), "a function")
 
     @classmethod
     def parse(cls, node: Mapping[str, Any]) -> "GiftSettings":
         return _parse(cls, node, "gift")
 
+    @property
+    def variant(self) -> str:
+        """The name of what these settings train. Only GIFT is called gift."""
+        score = [] if self.score == "gift" else ["score_" + re.split(r"[.:]", self.score)[-1]]
+        return "-".join(self.ablation.names + score) or "gift"
+
+    @property
+    def rule(self) -> Rule:
+        try:
+            score = SCORES.get(self.score) or resolve_name(self.score)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise ValueError(
+                f"gift.score must be one of {', '.join(SCORES)}, or the import path of a function: {error}"
+            ) from None
+        return Rule(score=score, drop_conflicts=self.ablation.drop_conflicts, kl_term_cap=self.ablation.kl_term_cap)
+
+    @property
+    def score_needs_entropy(self) -> bool:
+        return self.score == "entropy_kl" or self.score not in SCORES
+
     def coverage(self, step: int) -> Fraction:
-        return coverage_ratio(step, self.hold_steps, self.exit_step)
+        """The schedule's value. The teacher runs while it is above 0."""
+        return SCHEDULES[self.ablation.schedule](coverage_ratio(step, self.hold_steps, self.exit_step))
+
+    def coverage_and_coef(self, scheduled: Fraction) -> tuple[Fraction, float]:
+        if self.ablation.anneal == "weight":
+            return Fraction(scheduled > 0), self.coef * scheduled
+        return scheduled, self.coef
 
 
 def _parse(schema: type, node: Any, path: str) -> Any:
@@ -84,8 +158,8 @@ def _parse(schema: type, node: Any, path: str) -> Any:
     values = {}
     for name in names:
         value, allowed = node[name], get_args(types[name]) or (types[name],)
-        if allowed == (TeacherSettings,):
-            value = _parse(TeacherSettings, value, f"{path}.{name}")
+        if is_dataclass(allowed[0]):
+            value = _parse(types[name], value, f"{path}.{name}")
         elif type(value) not in allowed and not (type(value) is int and float in allowed):
             raise ValueError(f"{path}.{name} must be of type {allowed[0].__name__}, got {value!r}.")
         values[name] = value

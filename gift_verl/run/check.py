@@ -1,8 +1,6 @@
 """`gift-verl check`: what a run would do, without a GPU, Ray or model weights."""
 
-import random
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,20 +9,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gift_verl.model.teacher_prompt import PromptSettings, TeacherPrompter, as_text, field_at
+from gift_verl.model.teacher_prompt import TeacherPrompter
 from gift_verl.run.errors import refusals_as_messages
+from gift_verl.run.survey import conversation_of, survey_rows
 from gift_verl.run.validation import validate
 
-SAMPLE_SIZE = 300
 PERCENTILES = (50, 90, 99, 100)
-
-
-@dataclass
-class Survey:
-    rows: int = 0
-    missing: int = 0
-    example: Any = None
-    sample: list[Any] = field(default_factory=list)
 
 
 def check(config: DictConfig) -> None:
@@ -36,23 +26,13 @@ def check(config: DictConfig) -> None:
 def _report(config: DictConfig, console: Console) -> None:
     from verl.utils.config import omega_conf_to_dataclass
 
-    from gift_verl.plugin.data_check import class_rows, file_rows
-
     actor, model = (omega_conf_to_dataclass(config.actor_rollout_ref[part]) for part in ("actor", "model"))
     data, prompter = actor.run.data, actor.teacher_prompter(model.tokenizer, model.hf_config)
-    custom = data["custom_cls"]["path"]
-    survey = _survey(
-        class_rows(data, model.tokenizer) if custom else file_rows(data["train_files"], data), prompter.settings
-    )
+    survey, conversation = survey_rows(actor, model.tokenizer), partial(conversation_of, data=data)
 
-    def conversation(row: Any) -> list:
-        key = "raw_prompt" if custom else data["prompt_key"]
-        if not isinstance(row.get(key), list):
-            raise ValueError(f"data.prompt_key={key} must name a list of messages. The columns are: {', '.join(row)}.")
-        return row[key]
-
-    console.print("The config passes verl's checks and ours.\n")
-    console.print(_side_by_side(prompter, survey.example, conversation(survey.example)))
+    console.print(f"The config passes verl's checks and ours. It trains: {actor.gift.variant}\n")
+    example = survey.example or survey.sample[0]
+    console.print(_side_by_side(prompter, example, conversation(example)))
     students = [len(prompter.encode(conversation(row))) for row in survey.sample]
     teachers = [prompter(row, conversation(row)) for row in survey.sample]
     table = Table("Prompt tokens", *(f"p{p}" for p in PERCENTILES), "limit", caption=f"of {len(students)} rows")
@@ -73,22 +53,6 @@ def _report(config: DictConfig, console: Console) -> None:
     console.print(f"Student prompts that verl would have {fate}: {overlong} of {len(students)}")
     kept = survey.rows * (1 - overlong / len(students)) if data["filter_overlong_prompts"] else survey.rows
     _report_schedule(console, actor.gift, _last_step(config, round(kept)))
-
-
-def _survey(rows: Iterator[Any], settings: PromptSettings) -> Survey:
-    """Counts over all rows, and an even sample of them."""
-    survey, rng = Survey(), random.Random(0)
-    for row in rows:
-        survey.rows += 1
-        if not as_text(field_at(row, settings.privileged_field[1])):
-            survey.missing += 1
-        elif survey.example is None:
-            survey.example = row
-        if len(survey.sample) < SAMPLE_SIZE:
-            survey.sample.append(row)
-        elif (slot := rng.randrange(survey.rows)) < SAMPLE_SIZE:
-            survey.sample[slot] = row
-    return survey
 
 
 def _side_by_side(prompter: TeacherPrompter, row: Any, conversation: list) -> Table:
@@ -117,7 +81,7 @@ def _report_schedule(console: Console, gift: Any, last_step: int) -> None:
     table = Table("Step", *map(str, steps))
     table.add_row("Coverage", *(f"{float(gift.coverage(step)):.2f}" for step in steps))
     console.print(table)
-    if gift.coverage(last_step):
+    if gift.coverage(last_step) and not gift.coverage(gift.exit_step):
         console.print(
             f"Warning: the run ends at step {last_step}, before the teacher leaves at step {gift.exit_step}. Lower "
             "gift.exit_step, or raise trainer.total_training_steps and trainer.total_epochs."

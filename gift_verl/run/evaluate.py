@@ -17,11 +17,13 @@ from gift_verl.report.benchmark_scores import benchmark_scores, scores_table
 from gift_verl.run.errors import refusals_as_messages
 from gift_verl.run.export import export, find_checkpoint
 from gift_verl.run.launch import launch, run_directory
+from gift_verl.run.naming import name_run
 from gift_verl.run.recipes import typed_command, was_overridden
 from gift_verl.run.validation import validate
 
 
 def evaluate(config: DictConfig, model: str | None = None, out: Path | None = None) -> None:
+    name_run(config)
     with refusals_as_messages():
         checkpoint = _checkpoint(config, model)
     subject = str(checkpoint.parent) if checkpoint else model or config.actor_rollout_ref.model.path

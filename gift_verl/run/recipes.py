@@ -53,7 +53,7 @@ def as_list(value: str | list[str]) -> list[str]:
 
 def run_recipe(job: Callable[[DictConfig], None], recipe: str, arguments: list[str]) -> None:
     """`recipe` is the name of one of ours, or the path of a YAML file."""
-    if recipe not in recipe_names():
+    if recipe not in (*recipe_names(), "recipe/inspect"):
         file = Path(recipe)
         if file.suffix != ".yaml" or not file.is_file():
             raise SystemExit(f"No recipe {recipe!r}. Give a .yaml file, or one of: {', '.join(recipe_names())}.")

@@ -1,0 +1,74 @@
+"""Finds runs, and groups those that differ only in their seeds."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from gift_verl.report.log import RunLog, Step, validation_accuracy
+
+VARIANT_KEY = "actor/gift/variant/"
+# Seeds, names, and the copies of other settings that the workers get.
+NOT_A_DIFFERENCE = re.compile(r"seed|experiment_name|^ray_kwargs|\.gift(_run)?\.|^trainer\.resume|_freq$")
+
+
+@dataclass
+class Run:
+    directory: Path
+    steps: dict[int, Step]
+    settings: dict[str, str]
+
+    @classmethod
+    def read(cls, directory: Path) -> "Run":
+        file = directory / "config.yaml"
+        config = yaml.safe_load(file.read_bytes()) if file.exists() else {}
+        own_folder = Path(config.get("trainer", {}).get("default_local_dir", directory)).name
+        settings = {
+            k: v for k, v in _flat(config) if not NOT_A_DIFFERENCE.search(k) and own_folder not in Path(v).parts
+        }
+        return cls(directory, RunLog(directory).steps(), settings)
+
+    @property
+    def variant(self) -> str:
+        keys = (key for step in self.steps.values() for key in step if key.startswith(VARIANT_KEY))
+        return next(keys, "no update yet").removeprefix(VARIANT_KEY)
+
+    def series(self, key: str) -> dict[int, float]:
+        """`key` is a logged name, or "validation"."""
+        values = {
+            n: validation_accuracy(step) if key == "validation" else step.get(key) for n, step in self.steps.items()
+        }
+        return {n: value for n, value in values.items() if value is not None}
+
+
+def _flat(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in node.items():
+        yield from _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", str(value))]
+
+
+def find_runs(folders: Iterable[Path]) -> list[Run]:
+    found: dict[Path, None] = {}
+    for folder in folders:
+        below = sorted({file.parent.resolve() for file in folder.rglob("metrics*.jsonl")})
+        training = [directory for directory in below if directory.parent.name != "eval"]
+        if not training:
+            raise ValueError(f"There is no metrics.jsonl in or under {folder}. Give a run's trainer.default_local_dir.")
+        found |= dict.fromkeys(training)
+    return list(map(Run.read, found))
+
+
+def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
+    """By label: the variant, then whichever other settings tell the groups apart."""
+    keys = sorted({key for run in runs for key in run.settings if not re.match(r"gift\.(ablation|score)", key)})
+    differing = [key for key in keys if len({run.settings.get(key) for run in runs}) > 1]
+    # A setting that others copy differs in all its copies. One of them says it all.
+    by_pattern = {tuple(run.settings.get(key) for run in runs): key for key in sorted(differing, key=len, reverse=True)}
+    groups = defaultdict(list)
+    for run in runs:
+        shown = [f"{key.rpartition('.')[2]}={run.settings.get(key)}" for key in sorted(by_pattern.values())]
+        groups[", ".join([run.variant, *shown])].append(run)
+    return dict(sorted(groups.items()))
