@@ -11,6 +11,9 @@ ray_kwargs:
     num_cpus: 32
     include_dashboard: false
     object_store_memory: 500000000
+    runtime_env:
+      env_vars:
+        THP_MEM_ALLOC_ENABLE: "1"  # huge pages for large tensors, which are otherwise slow to allocate
     _system_config:
       prestart_worker_first_driver: false
       enable_worker_prestart: false

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import re
 import shlex
 import sys
@@ -13,6 +14,9 @@ from typing import Any
 import torch
 
 from gift_verl.report.provenance import write_result
+
+# Huge pages, as the CPU runtime has them. Page faults would count most against the contenders with full logits.
+os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
 
 VOCAB, TOP_K = 151_936, 100
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -25,9 +25,12 @@ def test_r_d_a_and_b_equal_dense_float64_autograd(seed, scale, top_k):
     weights = 0.5 + torch.rand(len(actions), generator=torch.Generator().manual_seed(seed))
     r, d = dense_gradients(student_logits, teacher_logits, actions, old, advantages, weights, top_k)
 
+    # Where p and q nearly agree, d is limited by float32 in the mass beside the likeliest token (not in 1).
+    beside_top = 1 - student_logits.detach().double().softmax(-1).amax(-1)
+    floor = 1e-6 * beside_top / (VOCAB**0.5 if scale < 1 else 1) + 1e-13  # and the dense reference's own rounding
+
     def assert_close(ours, exact, size):
-        # The constant is the dense reference's own rounding where p is within 1e-16 of 1.
-        assert ((ours - exact).reshape(len(size), -1).norm(dim=-1) <= 2e-5 * size + 1e-13).all()
+        assert ((ours - exact).reshape(len(size), -1).norm(dim=-1) <= 1e-5 * size + floor).all()
 
     student, teacher = compact_pair(student_logits, teacher_logits, actions, top_k)
     c = rl_scale_of(lambda x: (weights * Clip().token_losses(x, old, advantages)).sum(), student.action_log_probs)

@@ -48,17 +48,10 @@ def test_at_coverage_zero_it_is_stock_verl(ranks, models, count, zero_advantage)
 def test_the_split_does_not_matter_at_coverage_one_and_zero(ranks, models, step):
     rows = with_old_log_probs(config_for(models("qwen3")), rollouts())
     whole, *splits = (
-        ranks(count).run(_undisturbed_gradients, config_for(models("qwen3"), *fixed_batches(size)), rows, step)[0]
+        ranks(count).run(one_update, config_for(models("qwen3"), *fixed_batches(size)), rows, step, disturbed=False)[0]
         for count, size in [(1, 8), (1, 4), (1, 1), (2, 4)]
     )
-    assert all(distance(split, whole) < 1e-5 for split in splits)
-
-
-def _undisturbed_gradients(config, rows, step):
-    actor = Actor(config)
-    actor.engine.scheduler.on_resume(step - 1)
-    actor.update(rows)
-    return actor.gradients
+    assert all(distance(split["gradients"], whole["gradients"]) < 1e-5 for split in splits)
 
 
 @pytest.mark.parametrize("packed", [True, False])

@@ -43,6 +43,8 @@ def test_the_plain_command_passes(refusal):
         ("gift.coef=-1", "gift.coef must be"),
         ("gift.coef=nan", "gift.coef must be"),
         ("gift.score=best", "gift.score must be"),
+        ("gift.score=math.pi", "gift.score must be a function"),
+        ("gift.ablation.schedule=fast", "gift.ablation.schedule must be"),
         ("gift.chunk_size=0", "gift.chunk_size must be"),
         ("gift.teacher.kind=oracle", "one of live, frozen, ema"),
         ("gift.teacher.show=all", "one of solution, answer"),

@@ -88,3 +88,28 @@ def test_prepare_check_train_kill_resume_and_eval(models, tmp_path):
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert "mean@12" in output and scores["model"].endswith("global_step_4")
     assert {name: score["problems"] for name, score in scores["benchmarks"].items()} == {"easy": 3, "hard": 2}
+
+
+@pytest.mark.ray
+def test_a_sweep_gives_each_variant_its_own_folder_and_the_demo_ends_with_a_report(models, tmp_path):
+    shrunk = [
+        f"A.model.path={models('qwen3')}",
+        "data.max_prompt_length=256",
+        *TINY_RUN,
+        "trainer.total_training_steps=1",
+    ]
+    run(
+        [
+            *GIFT_VERL,
+            "demo",
+            "--multirun",
+            "gift=opsd,grpo",
+            *shrunk,
+            "trainer.test_freq=-1",
+            "trainer.default_local_dir=sweep",
+        ],
+        tmp_path,
+    )
+    for name in ("opsd", "grpo"):
+        assert logged(tmp_path / "sweep" / f"gift_{name}" / "metrics.jsonl", f"actor/gift/variant/{name}") == {1: 1}
+        assert f">{name}</td>" in (tmp_path / "sweep" / f"gift_{name}" / "report.html").read_text()

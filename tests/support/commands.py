@@ -30,7 +30,11 @@ def start(command, folder, **environment):
     inherited = {
         name: value for name, value in os.environ.items() if not name.startswith(("VERL_", "RAY_EXPERIMENTAL"))
     }
-    environment = inherited | {"PYTHONPATH": str(Path(__file__).parents[1]), "COLUMNS": "160", **environment}
+    environment = inherited | {
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parents[1]), os.getenv("PYTHONPATH")])),
+        "COLUMNS": "160",
+        **environment,
+    }
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     return subprocess.Popen(expanded(map(str, command)), cwd=folder, env=environment, start_new_session=True, **output)
 

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from types import SimpleNamespace
 
 import torch
 from omegaconf import OmegaConf
@@ -54,16 +55,18 @@ def with_old_log_probs(config, rows):
     return rows
 
 
-def select(r, d, valid, coverage):
-    unit = r / r.norm(dim=-1, keepdim=True)
-    a = (d * unit).sum(-1)
-    score = torch.where(a < 0, a, (d - a[:, None] * unit).norm(dim=-1)).where(r.norm(dim=-1) > 1e-8, 0)
-    eligible = [token for token in range(len(r)) if valid[token] and d[token].norm() > 1e-8]
-    chosen = sorted(eligible, key=lambda token: -score[token])[: math.floor(coverage * int(valid.sum()))]
-    return torch.isin(torch.arange(len(r)), torch.tensor(chosen, dtype=torch.long))
+def best(score, eligible, valid, coverage):
+    candidates = [token for token in range(len(score)) if eligible[token]]
+    chosen = sorted(candidates, key=lambda token: -score[token])[: math.floor(coverage * int(valid.sum()))]
+    return torch.isin(torch.arange(len(score)), torch.tensor(chosen, dtype=torch.long))
 
 
-def reference_update(config, weights, rows, sub_batches_by_rank, coverage, teacher=None, select=select):
+def gift(t):
+    """A sub-batch's tokens -> the weight of the policy loss, the mask, and each token's distillation loss."""
+    return 1, best(t.score, t.eligible, t.valid, t.coverage), t.kl
+
+
+def reference_update(config, weights, rows, sub_batches_by_rank, coverage, teacher=None, method=gift):
     """The gradients of one mini-batch, and sums over its valid tokens."""
     student = plain_model(config, weights)
     teacher = teacher or (plain_model(config) if config.gift.teacher.kind == "frozen" else student)
@@ -77,13 +80,13 @@ def reference_update(config, weights, rows, sub_batches_by_rank, coverage, teach
         for numbers in sub_batches:
             batch = batch_of(rows, numbers, **totals)
             part = [rows[number] for number in numbers]
-            loss, kl, mask = _sub_batch_loss(config, actor, student, teacher, part, batch, coverage, select)
+            loss, kl, mask = _sub_batch_loss(config, actor, student, teacher, part, batch, coverage, method)
             loss.backward()
             sums = {"kl": sums["kl"] + kl.sum().item(), "selected": sums["selected"] + int(mask.sum())}
     return {name: p.grad for name, p in student.named_parameters() if p.grad is not None}, sums
 
 
-def _sub_batch_loss(config, actor, student, teacher, rows, batch, coverage, select):
+def _sub_batch_loss(config, actor, student, teacher, rows, batch, coverage, method):
     temperature, lengths = config.actor_rollout_ref.rollout.temperature, [len(row.response) for row in rows]
     z = torch.cat([response_logits(student, row.prompt, row.response, temperature) for row in rows])
     with torch.no_grad():
@@ -116,14 +119,29 @@ def _sub_batch_loss(config, actor, student, teacher, rows, batch, coverage, sele
         )
     kl = dense_kl(z, q, q.topk(config.gift.top_k).indices)
     r, d = (torch.autograd.grad(total, z, retain_graph=True)[0] for total in (summed, (weights * kl).sum()))
-    mask = select(r, d, valid, coverage)
+    unit = (r / r.norm(dim=-1, keepdim=True)).where(r.norm(dim=-1, keepdim=True) > 1e-8, 0)
+    a = (d * unit).sum(-1)
+    b = (d - a[:, None] * unit).norm(dim=-1) * unit.any(-1)
+    score, eligible = torch.where(a < 0, a, b), valid & (d.norm(dim=-1) > 1e-8)
+    facts = {
+        "z": z,
+        "log_probs": log_probs,
+        "q": q,
+        "d": d,
+        "a": a,
+        "b": b,
+        "kl": kl,
+        "lengths": lengths,
+        "coverage": coverage,
+    }
+    rl_weight, mask, losses = method(SimpleNamespace(score=score, eligible=eligible, valid=valid, **facts))
 
     output = {"log_probs": whole_rows(log_probs)}
     if actor.entropy_coeff:
         output["entropy"] = whole_rows(torch.distributions.Categorical(logits=z).entropy())
     loss, _ = ppo_loss(actor, output, batch)
-    taught = agg_loss(padded(mask * weights * kl), padded(valid), actor.loss_agg_mode, **actor.global_batch_info)
-    return loss + config.gift.coef * taught, kl.detach() * valid, mask
+    taught = agg_loss(padded(mask * weights * losses), padded(valid), actor.loss_agg_mode, **actor.global_batch_info)
+    return rl_weight * loss + config.gift.coef * taught, kl.detach() * valid, mask
 
 
 def distance(ours, expected):
@@ -132,13 +150,13 @@ def distance(ours, expected):
     return (error / sum(gradient.double().square().sum() for gradient in expected.values())).sqrt().item()
 
 
-def assert_matches_reference(ranks, config, rows, step=2, tolerance=1e-5):
+def assert_matches_reference(ranks, config, rows, step=2, tolerance=1e-5, method=gift):
     results = ranks.run(one_update, config, with_old_log_probs(config, rows), step)
     ours, sub_batches = results[0], [result["sub_batches"] for result in results]
-    expected, sums = reference_update(config, ours["weights"], rows, sub_batches, COVERAGE[step])
+    expected, sums = reference_update(config, ours["weights"], rows, sub_batches, COVERAGE[step], method=method)
     assert distance(ours["gradients"], expected) < tolerance
     valid = sum(sum(row.mask) for row in rows)
     assert math.isclose(ours["metrics"]["gift/selected_ratio"], sums["selected"] / valid)
-    if COVERAGE[step]:
+    if ours["metrics"]["gift/coverage"]:
         assert math.isclose(ours["metrics"]["gift/kl"], sums["kl"] / valid, rel_tol=1e-4)
     return results

@@ -25,3 +25,8 @@ class ToolTurnLoop(SingleTurnAgentLoop):
         output.response_mask[1:1] = [0] * len(TOOL_REPLY)
         output.response_logprobs[1:1] = [0.0] * len(TOOL_REPLY)
         return output
+
+
+def surprise(tokens):
+    """A score: the least likely sampled tokens first."""
+    return -tokens.student.action_log_probs

@@ -12,7 +12,7 @@ from verl.utils.metric import reduce_metrics
 from verl.workers.engine_workers import ActorRolloutRefWorker
 
 from support import tiny
-from support.config import GIFT, composed, grpo_overrides
+from support.config import composed, grpo_overrides
 
 TEMPLATE = "gift.teacher.template='{{ question }} Hint: {{ solution }}'"
 ULYSSES = [
@@ -31,9 +31,16 @@ def fixed_batches(size):
     ]
 
 
-def config_for(model, *overrides, gift=True):
+def config_for(model, *overrides, gift="default"):
     """Coverage is 1 at step 1, 1/2 at step 2 and 0 from step 3. The weights stay as they are unless lr is set."""
-    plugin = [GIFT, TEMPLATE, "gift.hold_steps=1", "gift.exit_step=3", "gift.top_k=20", "gift.chunk_size=16"]
+    plugin = [
+        f"+gift@_global_={gift}",
+        TEMPLATE,
+        "gift.hold_steps=1",
+        "gift.exit_step=3",
+        "gift.top_k=20",
+        "gift.chunk_size=16",
+    ]
     optimizer = ["A.actor.optim.lr=0.0", "A.actor.optim.clip_grad=1e9", "A.actor.ppo_max_token_len_per_gpu=160"]
     return composed(*grpo_overrides(model), *(plugin if gift else []), *optimizer, *overrides)
 
@@ -178,10 +185,11 @@ class Actor:
         return None if output is None else reduce_metrics(tu.get(output, "metrics"))
 
 
-def one_update(config, rows, step):
+def one_update(config, rows, step, disturbed=True):
     """On a rank: an update at `step`, from disturbed weights."""
     actor = Actor(config)
-    actor.disturb()
+    if disturbed:
+        actor.disturb()
     weights = whole_weights(actor.engine.module)
     for _ in range(step - 1):
         actor.engine.lr_scheduler_step()
