@@ -12,7 +12,7 @@ from gift_verl.method.compact import Compact, explicit_ids
 from gift_verl.method.geometry import Geometry
 from gift_verl.method.objective import GiftLoss, SampledTokens, gift_objective, require_distribution
 from gift_verl.method.policy import Clip
-from gift_verl.method.reduction import CPU_BLOCK_LOGITS, Reduction, Rest, joined
+from gift_verl.method.reduction import CPU_BLOCK_LOGITS, Reduction, Rest, joined, put_
 from gift_verl.method.schedule import exact_coverage
 
 ACCELERATOR_CHUNK_LOGITS = 2**27
@@ -122,4 +122,4 @@ class _ReduceLogits(torch.autograd.Function):
         gradient = torch.empty_like(logits, memory_format=torch.contiguous_format)
         for rows, row_gradient, row_terms in _chunks(logits, gradient, terms):
             ctx.reduction.rest_gradient_(row_gradient.copy_(rows), row_terms)
-        return gradient.scatter_(1, ids, grad_explicit), None, None
+        return put_(gradient, ids, grad_explicit), None, None

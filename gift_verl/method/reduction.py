@@ -38,7 +38,7 @@ class Reduction:
     def split_(self, logits: Tensor, ids: Tensor) -> tuple[Tensor, Rest]:
         """The explicit logits and the sums over the others. Overwrites `logits` [tokens, vocabulary]."""
         explicit = logits.gather(1, ids)
-        logits.scatter_(1, ids, -torch.inf)
+        put_(logits, ids, logits.new_full((), -torch.inf))
         sums = self._kernel(_rest_sums)
         parts = [sums(self, block) for block in self._blocks(logits)]
         return explicit, Rest(*torch.cat(parts).unbind(1))
@@ -74,6 +74,11 @@ class Reduction:
         if self.compiled or not logits.is_cpu:
             return [logits.detach()]  # the compiler would specialise on the size of a view's base
         return logits.split(max(1, CPU_BLOCK_LOGITS // logits.shape[1]))
+
+
+def put_(logits: Tensor, ids: Tensor, values: Tensor) -> Tensor:
+    """As `scatter_`, which on a CPU goes through a float32 copy of all of a half-precision tensor."""
+    return logits.index_put_((torch.arange(len(ids), device=ids.device)[:, None], ids), values)
 
 
 @cache
