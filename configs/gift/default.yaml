@@ -7,7 +7,6 @@ gift:
   top_k: 100  # teacher tokens that the KL names; the others form one bucket
   score: gift  # or an ablation: random, cosine, conflict, residual, teacher_norm, entropy_kl, your.module.function
   chunk_size: 512  # tokens whose logits exist at one time
-  layers_without_recompute: 0  # the last layers that skip gradient checkpointing: faster, in more memory
   allow_changed_resume: false  # resume although the schedule or the kind of teacher differs
   teacher:
     kind: live  # live, frozen or ema

@@ -46,9 +46,9 @@ class HeadTap:
     @torch.no_grad()
     def verify(self, forward: Callable[[], Any]) -> None:
         """Refuse a model whose own logits differ from ours, whatever it does to them after its head."""
-        own = forward().logits
-        gain = 30 / own.abs().max().item()  # large logits, or a cap would pass for the identity
-        with self._head.register_forward_pre_hook(lambda _, args: (args[0] * gain,), prepend=True):
+        hidden = self.run(forward, lambda hidden, weight: hidden * (30 / (hidden @ weight.T).abs().max()))
+        # Large logits, or a cap would pass for the identity. And the same input twice, since a body may not repeat.
+        with self._head.register_forward_pre_hook(lambda _, args: (hidden.view_as(args[0]).to(args[0]),), prepend=True):
             own = forward().logits.flatten(0, -2).float()
             capped = Reduction(softcap=self.softcap).capped
             ours = self.run(forward, lambda hidden, weight: capped((hidden @ weight.T).float()))

@@ -1,6 +1,5 @@
 """The teacher's term, matched to whichever of verl's policy losses is in use."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -49,12 +48,3 @@ class PolicyLoss:
 
     def _padded(self, per_token: Tensor) -> Tensor:
         return pad_sequence(list(self.sequences.by_row(per_token)), batch_first=True)
-
-
-def rows_without_gradient(config: Any, batch: TensorDict) -> Sequence[bool]:
-    """With no teacher, a response with zero advantage adds nothing but its count, unless another term acts on it."""
-    split_matters = config.loss_agg_mode == "seq-mean-token-sum-norm" and config.loss_scale_factor is None
-    other_terms = config.use_kl_loss or config.entropy_coeff != 0 or config.calculate_entropy
-    if config.policy_loss.loss_mode != "vanilla" or other_terms or split_matters:
-        return [False] * len(batch)
-    return (batch["advantages"].to_padded_tensor(0) == 0).all(-1).tolist()

@@ -1,6 +1,7 @@
 """The actor's engine: for each sub-batch one teacher pass, one student pass and one backward."""
 
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,11 @@ from verl.workers.engine import EngineRegistry
 from gift_verl.method.distillation import distil
 from gift_verl.method.schedule import CoverageScheduler
 from gift_verl.model.passes import student_pass, teacher_pass
-from gift_verl.model.recompute import keep_activations
 from gift_verl.model.sampling import end_token_ids
 from gift_verl.plugin import resume
-from gift_verl.plugin.actor_loss import PolicyLoss, rows_without_gradient
-from gift_verl.plugin.head_engine import ChunkedHeadEngine, nested, over_whole_rows, sequences_of
+from gift_verl.plugin.actor_loss import PolicyLoss
+from gift_verl.plugin.head_engine import ChunkedHeadEngine, sequences_of
+from gift_verl.plugin.idle_rows import IDLE, log_probs_without_idle_rows, with_idle_rows_marked
 from gift_verl.plugin.metrics import StepMetrics, end_token_sums, response_sums
 from gift_verl.plugin.recorder import Recorder
 from gift_verl.plugin.settings import GiftSettings
@@ -61,7 +62,6 @@ class GiftEngine(ChunkedHeadEngine):
     def initialize(self) -> None:
         super().initialize()
         self.verify_model()
-        keep_activations(self.module, self.settings.layers_without_recompute)
         if self.rank == 0:  # verl looks for a checkpoint and opens its log only after this
             resume.mend_tracker(self.owner.run)
             resume.keep_earlier_log(self.owner.run)
@@ -74,7 +74,7 @@ class GiftEngine(ChunkedHeadEngine):
             if not most_of_any_rank(int(not self.teacher_inputs.lacks_field(data))):
                 raise self.teacher_inputs.missing_field_error(data)
         self.metrics.add(response_sums(data, self.owner.run.data["max_response_length"]))
-        output = super().train_batch(data if coverage else self._with_idle_rows_marked(data), loss_function)
+        output = super().train_batch(data if coverage else with_idle_rows_marked(self.owner, data), loss_function)
         if tu.get(data, "update_lr_scheduler", False) and self.scheduler.in_last_update_of_step:
             used, coef = self.settings.coverage_and_coef(coverage)
             group = self.get_data_parallel_group()
@@ -84,8 +84,11 @@ class GiftEngine(ChunkedHeadEngine):
     def forward_step(self, micro_batch: TensorDict, loss_function: Any, forward_only: bool) -> tuple[Tensor, dict]:
         if not forward_only and self.scheduler.coverage:
             return self._taught_step(micro_batch.to(get_device_id()), loss_function)
-        if "gift_idle" in micro_batch:
-            return self._step_without_idle_rows(micro_batch.to(get_device_id()), loss_function)
+        if IDLE in micro_batch:
+            batch = micro_batch.to(get_device_id())
+            run = partial(student_pass, self.forward, self.head_for(batch))
+            output = {"log_probs": log_probs_without_idle_rows(batch, run)}
+            return self.step_result(*self.verl_loss(loss_function, output, batch), output)
         return super().forward_step(micro_batch, loss_function, forward_only)
 
     def _taught_step(self, batch: TensorDict, loss_function: Any) -> tuple[Tensor, dict]:
@@ -127,23 +130,6 @@ class GiftEngine(ChunkedHeadEngine):
             seen = ScoredRows(sequences, teacher_sequences, student_top, teacher, taught, own_quotas)
             self.recorder.write(self.scheduler.step, coverage, seen, batch["advantages"].unbind())
         return self.step_result(rl_loss + teacher_loss, metrics, output)
-
-    def _with_idle_rows_marked(self, data: TensorDict) -> TensorDict:
-        """verl splits a mini-batch by `input_ids`, so stubs there also save whole sub-batches."""
-        idle = rows_without_gradient(self.owner, data)
-        if any(idle):
-            data = data.clone(recurse=False)
-            data["input_ids"], data["gift_idle"] = nested(sequences_of(data).stubbed(idle).rows), torch.tensor(idle)
-        return data
-
-    def _step_without_idle_rows(self, batch: TensorDict, loss_function: Any) -> tuple[Tensor, dict]:
-        sequences, idle = sequences_of(batch), batch["gift_idle"].tolist()
-        stubbed = sequences.stubbed(idle)
-        computed = stubbed.by_row(student_pass(self.forward, self.head_for(batch), stubbed).action_log_probs)
-        rows = zip(computed, batch["old_log_probs"].unbind(), idle, strict=True)
-        # `0 * row` keeps the model in the graph of a rank that has only idle rows.
-        output = {"log_probs": over_whole_rows(sequences, [old + 0 * row if skip else row for row, old, skip in rows])}
-        return self.step_result(*self.verl_loss(loss_function, output, batch), output)
 
     def optimizer_step(self) -> float:
         grad_norm = super().optimizer_step()  # the norm is global, so every rank skips a non-finite step together

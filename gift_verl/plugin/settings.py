@@ -96,7 +96,6 @@ class GiftSettings:
     top_k: int
     score: str
     chunk_size: int
-    layers_without_recompute: int
     allow_changed_resume: bool
     teacher: TeacherSettings
     ablation: AblationSettings
@@ -109,8 +108,6 @@ class GiftSettings:
         _require("exit_step", self.exit_step, self.exit_step > least, f"greater than 1 and gift.hold_steps ({least})")
         _require("top_k", self.top_k, self.top_k >= 1, "at least 1")
         _require("chunk_size", self.chunk_size, self.chunk_size >= 1, "at least 1")
-        kept = self.layers_without_recompute
-        _require("layers_without_recompute", kept, kept >= 0, "at least 0")
         _require("score", self.score, callable(self.rule.score), "a function")
 
     @classmethod

@@ -19,7 +19,7 @@ from gift_verl.run.export import export, find_checkpoint
 from gift_verl.run.launch import launch, run_directory
 from gift_verl.run.naming import name_run
 from gift_verl.run.recipes import typed_command, was_overridden
-from gift_verl.run.validation import validate
+from gift_verl.run.validation import require_devices, validate
 
 
 def evaluate(config: DictConfig, model: str | None = None, out: Path | None = None) -> None:
@@ -31,6 +31,7 @@ def evaluate(config: DictConfig, model: str | None = None, out: Path | None = No
     directory = run_directory(config) / "eval" / f"{label}-{datetime.now():%Y%m%d-%H%M%S}"
     _validation_only(config, directory)
     validate(config)
+    require_devices(config)
     _label_scores_by_benchmark(config)
 
     sampling = config.actor_rollout_ref.rollout.val_kwargs

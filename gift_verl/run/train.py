@@ -8,7 +8,7 @@ from gift_verl.run.launch import launch, run_directory
 from gift_verl.run.naming import name_run
 from gift_verl.run.progress import show_step, summary
 from gift_verl.run.recipes import prepare_environment, was_overridden
-from gift_verl.run.validation import validate
+from gift_verl.run.validation import require_devices, validate
 
 
 def train(config: DictConfig) -> None:
@@ -18,6 +18,7 @@ def train(config: DictConfig) -> None:
 
 def _run(config: DictConfig) -> None:
     validate(config)
+    require_devices(config)
     print(summary(launch(config, show_step)))
 
 

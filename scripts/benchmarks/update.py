@@ -16,7 +16,6 @@ from torch import Tensor
 from transformers import AttentionInterface, AutoModelForCausalLM, Qwen3Config
 
 from gift_verl.model.passes import PackedForward
-from gift_verl.model.recompute import keep_activations
 from gift_verl.model.sequences import Sequences
 
 GROUP_SIZE = 8
@@ -85,7 +84,8 @@ class Bench:
     def run(self, contender: Callable, *args: Any, kept_layers: int = 0) -> None:
         self.forward.model.gradient_checkpointing_enable({"use_reentrant": False})
         self.forward.model.disable_input_require_grads()
-        keep_activations(self.forward.model, kept_layers)
+        for layer in self.forward.model.model.layers[self.layers - kept_layers :]:  # a lever that training lacks
+            layer.gradient_checkpointing = False
         contender(self.forward, *args)
 
     def gradient(self, *args: Any, **kwargs: Any) -> Tensor:
@@ -151,6 +151,7 @@ def main() -> None:
     on_gpu = DEVICE == "cuda"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hidden", type=int, default=2048 if on_gpu else 512)
+    parser.add_argument("--layers", type=int, help="by default, as many as keep Qwen3-1.7B's ratio of head to body")
     parser.add_argument("--groups", type=int, default=2)
     parser.add_argument("--mean-response", type=int, default=4096 if on_gpu else 128)
     parser.add_argument("--token-budget", type=int, default=24576 if on_gpu else 2304)
@@ -159,7 +160,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("metrics"))
     args = parser.parse_args()
 
-    layers = 28 * 2048 // args.hidden  # keeps Qwen3-1.7B's ratio of head to body
+    layers = args.layers or 28 * 2048 // args.hidden
     bench, stock = Bench(args.hidden, layers), {"GRPO, full logits": grpo_on_full_logits}
     if find_spec("verl") and not args.long_response:
         stock["GRPO, fused head"] = grpo_with_fused_head

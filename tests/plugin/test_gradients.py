@@ -94,7 +94,6 @@ OPTIONS = {
     "LoRA": [LORA],
     "frozen teacher": ["gift.teacher.kind=frozen"],
     "no recomputation": ["A.model.enable_gradient_checkpointing=false"],
-    "less recomputation": ["gift.layers_without_recompute=1"],
     "no gradient sync": ["A.actor.fsdp_config.use_no_sync_for_gradient_accumulation=true"],
     "no resharding": ["A.actor.fsdp_config.reshard_after_forward=false"],
     "static padding": ["A.actor.pad_to_length=true", "A.actor.fsdp_config.pad_to_length_bucket=32"],
@@ -240,23 +239,19 @@ def test_random_combinations(ranks, models, seed):
     assert_matches_reference(ranks(2), config_for(models(name), *overrides), rows, step=rng.choice([1, 2, 2, 3]))
 
 
-def _work_done(config, rows, step):
-    """The tokens that each layer saw while training."""
-    actor, seen = Actor(config), {}
-    for number, layer in enumerate(actor.engine.module.model.layers):
-        layer.self_attn.q_proj.register_forward_pre_hook(
-            lambda module, args, number=number: seen.update(
-                {number: seen.get(number, 0) + args[0].shape[1] * module.training}
-            )
-        )
+def _tokens_run(config, rows, step):
+    actor, seen = Actor(config), []
+    actor.engine.module.model.norm.register_forward_hook(lambda module, args, output: seen.append(output.shape[1]))
     actor.engine.scheduler.on_resume(step - 1)
     actor.update(rows)
-    return list(seen.values())
+    return sum(seen)
 
 
-@pytest.mark.parametrize("step", [2, 3])
-def test_the_savings_skip_the_work_that_they_promise_to(ranks, models, step):
-    config = config_for(models("qwen3"), "gift.layers_without_recompute=1")
+def test_a_response_passes_once_through_each_side_and_not_at_all_when_idle(ranks, models):
+    config = config_for(models("qwen3"))
     rows = with_old_log_probs(config, rollouts(zero_advantage=range(4)))
-    tokens = sum(2 if step == 3 and not row.advantage else len(row.prompt + row.response) for row in rows)
-    assert ranks(1).run(_work_done, config, rows, step) == [[2 * tokens, tokens]]
+    both_sides = sum(len(row.prompt + reference.teacher_prompt(row) + 2 * row.response) for row in rows)
+    assert ranks(1).run(_tokens_run, config, rows, 2) == [both_sides]
+    assert ranks(1).run(_tokens_run, config, rows, 3) == [
+        sum(len(row.prompt + row.response) for row in rows[4:]) + 4 * 2
+    ]

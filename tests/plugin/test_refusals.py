@@ -45,6 +45,8 @@ def test_the_plain_command_passes(refusal):
         ("gift.score=best", "gift.score must be"),
         ("gift.score=math.pi", "gift.score must be a function"),
         ("gift.ablation.schedule=fast", "gift.ablation.schedule must be"),
+        ("A.model.path=/absent/model", "actor_rollout_ref.model.path cannot be loaded"),
+        ("reward.custom_reward_function.path=absent.py", "reward.custom_reward_function cannot be loaded"),
         ("gift.chunk_size=0", "gift.chunk_size must be"),
         ("gift.teacher.kind=oracle", "one of live, frozen, ema"),
         ("gift.teacher.show=all", "one of solution, answer"),

@@ -6,7 +6,7 @@ import signal
 
 import psutil
 import pytest
-from support.commands import GIFT_VERL, TINY_RUN, kill_tree, logged, run, start, wait_for
+from support.commands import GIFT_VERL, TINY_RUN, data_overrides, kill_tree, logged, run, start, wait_for
 
 
 def test_smoke_records_three_seeds(tmp_path):
@@ -38,6 +38,12 @@ def test_hydra_prints_a_recipe(tmp_path):
 def test_mistakes_get_a_message(tmp_path, arguments, message):
     output = run([*GIFT_VERL, *arguments], tmp_path, status=1)
     assert message in output and "Traceback" not in output
+
+
+def test_a_run_that_this_machine_cannot_hold_stops_before_ray(models, tmp_path):
+    command = [*GIFT_VERL, "train", "qwen3_4b", f"A.model.path={models('qwen3')}", *data_overrides(tmp_path)]
+    assert "Set RAY_ADDRESS" in run(command, tmp_path, status=1, RAY_ADDRESS="local")
+    assert not (tmp_path / "runs").exists()
 
 
 @pytest.mark.ray

@@ -1,5 +1,9 @@
 """Unmodified `main_ppo`, on Ray, with GIFT added by one override."""
 
+import shutil
+import sys
+from pathlib import Path
+
 import pytest
 from support.commands import MAIN_PPO, TINY_RUN, data_overrides, logged, run, stock_environment
 from support.config import GIFT, grpo_overrides
@@ -59,6 +63,24 @@ def test_separate_async(command, tmp_path):
     ]
     run([*command, *overrides], tmp_path, **stock_environment(tmp_path))
     assert coverage(tmp_path) == {1: 1, 2: 0.5, 3: 0, 4: 0}
+
+
+def test_a_built_wheel_is_active_in_the_workers(command, tmp_path):
+    run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], Path(__file__).parents[2])
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), site := tmp_path / "site", "zip")
+    assert (site / "gift_verl" / "report" / "templates" / "token_view.js").is_file()
+    with (site / "gift_verl" / "configs" / "gift" / "default.yaml").open("a") as config:
+        config.write("trainer:\n  experiment_name: from_the_wheel\n")
+    with (site / "gift_verl" / "plugin" / "settings.py").open("a") as source:
+        source.write("GiftSettings.variant = 'from_the_wheel'\n")
+    output = run(
+        [*command, "trainer.total_training_steps=1"],
+        tmp_path,
+        **stock_environment(tmp_path),
+        PYTHONPATH=f"{site}:{Path(__file__).parents[1]}",
+    )
+    assert "'experiment_name': 'from_the_wheel'" in output
+    assert logged(tmp_path / "log.jsonl", "actor/gift/variant/from_the_wheel") == {1: 1}
 
 
 def test_a_plugin_that_cannot_load_stops_the_run(command, tmp_path):

@@ -71,6 +71,7 @@ def stock_environment(folder):
     """main_ppo on the CPU, with a Ray that keeps to this machine as `gift-verl` has it do."""
     (folder / "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
     private = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_ADDRESS": "local"}
+    private["GLOO_SOCKET_IFNAME"] = "lo"
     return {"VERL_PLATFORM": "cpu", "HOME": str(folder), "VERL_FILE_LOGGER_PATH": str(folder / "log.jsonl"), **private}
 
 
