@@ -7,12 +7,14 @@ from os.path import expanduser
 from typing import Any
 
 import datasets
+import fsspec
 from omegaconf import OmegaConf
 from verl.trainer.ppo.utils import create_rl_dataset
 from verl.utils.config import omega_conf_to_dataclass
 from verl.utils.fs import copy_to_local
 
 from gift_verl.model.teacher_prompt import PromptSettings, as_text, field_at, field_names
+from gift_verl.tasks.parquet import parquet_rows
 
 logger = logging.getLogger(__name__)
 Row = Mapping[str, Any]
@@ -45,7 +47,9 @@ def file_rows(files: str | list[str], data: dict[str, Any]) -> Iterator[Row]:
     for file in [files] if isinstance(files, str) else files:
         local = expanduser(copy_to_local(file, cache_dir=expanduser(data.get("cache_dir", "~/.cache/verl/rlhf"))))
         if local.endswith(".parquet"):
-            yield from datasets.load_dataset("parquet", data_files=local, split="train", streaming=True, batch_size=256)
+            for match in fsspec.open_files(local):  # verl takes patterns and URLs too
+                with match as opened:
+                    yield from parquet_rows(opened)
         elif local.endswith((".json", ".jsonl")):
             yield from datasets.load_dataset("json", data_files=local, split="train", streaming=True)
         else:

@@ -3,13 +3,15 @@
 import csv
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from glob import escape
 from pathlib import Path
 from typing import Any
 
 import datasets
 import pandas as pd
+
+from gift_verl.tasks.parquet import parquet_rows
 
 PAPER_REPOSITORY = "Leyiii/RLCSD"
 PAPER_FILES = {
@@ -21,7 +23,6 @@ PAPER_FILES = {
     "kk_4to8_test+kk_9+kk_10+kk_11": "val.parquet",
 }
 ALIASES = {"deepmath": "zwhe99/DeepMath-103K"}
-BUILDERS = {".parquet": "parquet", ".jsonl": "json", ".ndjson": "json", ".json": "json", ".csv": "csv", ".tsv": "csv"}
 
 Row = dict[str, Any]
 
@@ -29,7 +30,7 @@ Row = dict[str, Any]
 def read_rows(source: str, subset: str | None = None, split: str | None = None) -> Iterator[Row]:
     path = Path(source).expanduser()
     try:
-        if path.is_file() or path.suffix.lower() in BUILDERS:
+        if path.is_file() or path.suffix.lower() in READERS:
             yield from _file_rows(path)
         else:
             yield from _hub_rows(source, subset, split)
@@ -53,18 +54,16 @@ def _hub_rows(source: str, subset: str | None, split: str | None) -> datasets.Da
 def _file_rows(path: Path) -> Iterator[Row]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no file {path}.")
-    builder = BUILDERS.get(path.suffix.lower())
-    if builder is None:
-        raise ValueError(f"Cannot tell the format of {path}. Its name must end in one of: {', '.join(BUILDERS)}.")
-    if builder == "json":
-        yield from _json_rows(path)
-        return
-    options = _csv_options(path) if builder == "csv" else {"batch_size": 500}
+    if path.suffix.lower() not in READERS:
+        raise ValueError(f"Cannot tell the format of {path}. Its name must end in one of: {', '.join(READERS)}.")
+    return READERS[path.suffix.lower()](path)
+
+
+def _csv_rows(path: Path) -> Iterator[Row]:
+    options = {"data_files": escape(str(path)), "split": "train", "streaming": True, **_csv_options(path)}
     with warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.ParserWarning)  # pandas would drop the cells past the header's
-        yield from datasets.load_dataset(
-            builder, data_files=escape(str(path)), split="train", streaming=True, **options
-        )
+        yield from datasets.load_dataset("csv", **options)
 
 
 def _csv_options(path: Path) -> dict[str, Any]:
@@ -99,3 +98,10 @@ def _json_rows(path: Path) -> Iterator[Row]:
                 if not isinstance(row, dict):
                     raise ValueError(f"{path} must hold JSON objects, one a line or in one list, not {row!r:.60}.")
                 yield row
+
+
+READERS: dict[str, Callable[[Path], Iterator[Row]]] = {
+    ".parquet": parquet_rows,
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _json_rows),
+    **dict.fromkeys((".csv", ".tsv"), _csv_rows),
+}
