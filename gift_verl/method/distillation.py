@@ -83,7 +83,7 @@ def distil(
     candidates = geometry.eligible & (geometry.parallel >= 0) if rule.drop_conflicts else geometry.eligible
 
     parts = zip(*(tensor.split(list(pools or [len(valid)])) for tensor in (score, candidates, valid)), strict=True)
-    rank, mask = map(torch.cat, zip(*(rank_and_select(*part, coverage) for part in parts), strict=True))
+    rank, mask = map(torch.cat, zip(*(rank_and_select(s, c, v, coverage) for s, c, v in parts), strict=True))
     losses = kl if rule.kl_term_cap is None else terms.clamp(max=rule.kl_term_cap).sum(-1)
     return Distillation(weights.where(mask, 0) * losses, kl.detach(), score, rank, mask, geometry, valid)
 

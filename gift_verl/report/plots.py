@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from statistics import mean
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -10,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from gift_verl.report.run_groups import Run
 
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
-STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
 
 
 def plot_curves(
@@ -21,8 +22,8 @@ def plot_curves(
             series = [run.series(name) for run in runs]
             steps = sorted(set().union(*series))
             values = [[one[step] for one in series if step in one] for step in steps]
-            shown = {"label": label if style == "-" else None, "marker": "o" if len(steps) < 8 else None}
-            axes.plot(steps, list(map(mean, values)), style, color=colour, markersize=4, **shown)
+            legend, marker = label if style == "-" else None, "o" if len(steps) < 8 else None
+            axes.plot(steps, list(map(mean, values)), style, color=colour, label=legend, marker=marker, markersize=4)
             axes.fill_between(
                 steps, list(map(min, values)), list(map(max, values)), color=colour, alpha=0.13, linewidth=0
             )

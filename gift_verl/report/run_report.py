@@ -5,6 +5,7 @@ import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import mean, stdev
+from textwrap import fill
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -26,6 +27,7 @@ PANELS = (
     ("Share of responses cut off", "actor/gift/cut_off_ratio", None),
     ("Teacher's probability of ending where the student did", "actor/gift/teacher_end_prob", None),
 )
+LEGEND_WIDTH = 150  # characters
 PHASES = {"gen": "rollout", "old_log_prob": "old log-probs", "ref": "reference", "update_actor": "update"}
 PHASES |= {"update_weights": "weight sync", "save_checkpoint": "save", "testing": "validation"}
 
@@ -57,11 +59,14 @@ def _seconds_a_step(runs: Sequence[Run], phase: str) -> float:
 @matplotlib.rc_context(STYLE)
 def _figure(groups: Mapping[str, Sequence[Run]]) -> bytes:
     figure = Figure(figsize=(13, 11.5), layout="constrained")
-    grid = figure.add_gridspec(4, 3)
-    for place, panel in enumerate(PANELS):
-        plot_curves(figure.add_subplot(grid[place]), groups, *panel)
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper left", ncols=4)
-    _plot_phases(figure.add_subplot(grid[3, 1:]), groups)
+    curves, last_row = figure.subfigures(2, height_ratios=(3, 1))
+    last_curve, phases = last_row.subplots(1, 2, width_ratios=(1, 1.5))
+    for axes, panel in zip([*curves.subplots(3, 3).flat, last_curve], PANELS, strict=True):
+        plot_curves(axes, groups, *panel)
+    lines, labels = last_curve.get_legend_handles_labels()
+    columns = max(1, LEGEND_WIDTH // (max(map(len, labels)) + 10))
+    figure.legend(lines, [fill(label, LEGEND_WIDTH) for label in labels], loc="outside upper left", ncols=columns)
+    _plot_phases(phases, groups)
     svg = io.BytesIO()
     figure.savefig(svg, format="svg")
     return svg.getvalue()

@@ -55,6 +55,7 @@ class Trial:
     def __init__(self, config: DictConfig) -> None:
         prepare_environment(config)
         from transformers import AutoModelForCausalLM
+        from transformers.utils.logging import disable_progress_bar
         from verl.utils.config import omega_conf_to_dataclass
 
         from gift_verl.plugin.data_check import check_training_data
@@ -66,6 +67,7 @@ class Trial:
         self.prompter = self.actor.teacher_prompter(loaded.tokenizer, loaded.hf_config)
 
         device, dtype = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
+        disable_progress_bar()
         options = {"dtype": dtype, "trust_remote_code": loaded.trust_remote_code}
         self.model = AutoModelForCausalLM.from_pretrained(loaded.local_path, **options).to(device)
         self.packed, probe = PackedForward(self.model), torch.arange(1, 9, device=device)
@@ -76,7 +78,7 @@ class Trial:
 
     def record(self, groups: int, samples: int) -> dict[str, Any]:
         rows = survey_rows(self.actor, self.tokenizer).sample
-        responses = []
+        scored = []
         outcomes: dict[str, list[tuple[list[int], float]]] = {"student": [], "teacher": []}
         for number, row in enumerate(random.Random(self.config.data.seed).sample(rows, min(groups, len(rows))), 1):
             print(f"Sampling group {number}", flush=True)
@@ -85,7 +87,10 @@ class Trial:
             for side, prompt in prompts.items():
                 drawn = sample(self.model, [prompt] * samples, self.sampling, self.end_ids, self.generator)
                 outcomes[side] += [(one.ids, self._grade(row, conversation, one.ids)) for one in drawn]
-            responses += self._scored(prompts, outcomes["student"][-samples:])
+            scored.append(self._scored(prompts, outcomes["student"][-samples:]))
+        # Groups with mixed rewards come first: in the others every token is neutral.
+        scored.sort(key=lambda group: not any(response["advantage"] for response in group))
+        responses = [response for group in scored for response in group]
         trial = {
             side: {
                 "accuracy": mean(reward > 0 for _, reward in graded),
