@@ -12,6 +12,7 @@ from gift_verl.method.compact import explicit_ids
 from gift_verl.method.reduction import Reduction, Rest, joined
 
 DEFAULT_CHUNK_SIZE = 512
+SUM_TOKENS = 2048  # adding half precision to float32 takes a temporary copy on a CPU, so it is done in pieces
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +93,8 @@ class _ReduceHidden(torch.autograd.Function):
             head.reduction.rest_gradient_(tile, terms)
             inside = (ids >= start) & (ids < start + len(rows))
             buffer[torch.where(inside, ids + (row_numbers * len(rows) - start), -1)] = grad_explicit
-            grad_hidden += tile @ rows
+            for total, part in zip(grad_hidden.split(SUM_TOKENS), tile.split(SUM_TOKENS), strict=True):
+                total += part @ rows
             if grad_weight is not None:
                 torch.mm(tile.T, hidden, out=grad_weight[start : start + width])
         return grad_hidden.to(hidden.dtype), grad_weight, None, None

@@ -34,9 +34,9 @@ class Run:
 
     @property
     def variant(self) -> str:
-        """Just verl, for a run without the plugin, or before its first update."""
+        """Just verl, for a run without the plugin."""
         keys = (key for step in self.steps.values() for key in step if key.startswith(VARIANT_KEY))
-        return next(keys, "verl").removeprefix(VARIANT_KEY)
+        return next(keys, "verl" if self.series("timing_s/step") else "no update yet").removeprefix(VARIANT_KEY)
 
     def series(self, key: str) -> dict[int, float]:
         """`key` is a logged name, or "validation"."""

@@ -59,7 +59,8 @@ def _seconds_a_step(runs: Sequence[Run], phase: str) -> float:
 @matplotlib.rc_context(STYLE)
 def _figure(groups: Mapping[str, Sequence[Run]]) -> bytes:
     figure = Figure(figsize=(13, 11.5), layout="constrained")
-    curves, last_row = figure.subfigures(2, height_ratios=(3, 1))
+    grid = figure.add_gridspec(2, height_ratios=(3, 1))
+    curves, last_row = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
     last_curve, phases = last_row.subplots(1, 2, width_ratios=(1, 1.5))
     for axes, panel in zip([*curves.subplots(3, 3).flat, last_curve], PANELS, strict=True):
         plot_curves(axes, groups, *panel)

@@ -40,6 +40,7 @@ def test_two_ranks_with_the_users_own_dataset_reward_and_tool_turns(command, tmp
     log = tmp_path / "log.jsonl"
     assert coverage(tmp_path) == {1: 1, 2: 0.5, 3: 0, 4: 0}
     assert [tokens > 0 for tokens in logged(log, "actor/gift/teacher_tokens").values()] == [True, True, False, False]
+    assert set(logged(log, "actor/gift/reward_timeout_ratio").values()) == {1}
     assert logged(log, "actor/gift/missing_solution_ratio") == {1: 0, 2: 0}
     assert logged(log, "actor/gift/valid_tokens")[1] == 8 * (logged(log, "response_length/mean")[1] - 3)
     assert list(logged(log, "val-core/sums/acc/mean@1")) == [4]

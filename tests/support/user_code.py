@@ -13,7 +13,7 @@ class HintedDataset(RLHFDataset):
 
 
 def compute_score(solution_str, **_):
-    return float(len(solution_str) % 2)
+    return {"score": float(len(solution_str) % 2), "acc": 0.0, "timeout": 1.0}
 
 
 class ToolTurnLoop(SingleTurnAgentLoop):
