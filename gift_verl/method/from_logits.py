@@ -65,6 +65,7 @@ def gift_loss(
     )
 
 
+@torch.inference_mode(False)  # c comes from autograd
 @torch.no_grad()
 def gradient_geometry(
     student_logits: Tensor,

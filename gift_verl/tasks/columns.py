@@ -33,7 +33,7 @@ SOLUTIONS = (
 )
 SOLUTION_IN_PARTS = ("cot_head", "cot_repeat_steps", "cot_foot")  # Knights-and-Knaves
 ALTERNATIVES = ("solutions", "generations")  # lists of whole solutions; any other list is the steps of one
-CHOICES = ("choices", "options")
+QUESTION_PARTS = ("choices", "options", "body", "context", "passage")
 LONGEST_BARE_ANSWER = 120
 
 _AFTER_HASHES = re.compile(r"####[ \t]*([^\s#].*)(?:\n.*)?\Z")  # on the last line but one at most, unlike a heading
@@ -125,13 +125,17 @@ def choose_columns(
             raise ValueError(f"{flag} {name}: there is no such column. {listing}")
         return normal_name(name)
 
-    if question is None and (choices := next(filter(filled, CHOICES), None)):
-        raise ValueError(
-            f"Column {choices!r} suggests multiple choice. Name a column with the whole question: --question."
-        )
-    question = given("--question", question) if question else next(filter(filled, QUESTIONS), None)
     if question is None:
-        raise ValueError(f"Cannot tell which column holds the question. Name it with --question. {listing}")
+        question = next(filter(filled, QUESTIONS), None)
+        if question is None:
+            raise ValueError(f"Cannot tell which column holds the question. Name it with --question. {listing}")
+        others = (*QUESTION_PARTS, "input") if question == "instruction" else QUESTION_PARTS
+        if parts := [name for name in others if 2 * len(filled(name)) > len(rows)]:
+            raise ValueError(
+                f"Column {parts[0]!r} may hold a part of the question, which {question!r} would then lack. Name a "
+                "column that holds all of it with --question."
+            )
+    question = given("--question", question)
 
     if solution is not None:
         solution = [given("--solution", name) for name in solution]

@@ -140,3 +140,9 @@ def test_only_the_student_gets_a_gradient():
     result.loss.backward()
     assert [tensor.grad for tensor in (*frozen, weights)] == [None] * 4
     assert not result.geometry.score.requires_grad
+
+
+def test_the_geometry_can_be_read_in_inference_mode():
+    with torch.inference_mode():
+        geometry = gradient_geometry(**problem())
+    assert torch.equal(geometry.score, gradient_geometry(**problem()).score)
