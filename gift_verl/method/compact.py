@@ -55,23 +55,7 @@ class Compact:
 
 def explicit_ids(teacher_logits: Tensor, actions: Tensor, top_k: int) -> Tensor:
     """[tokens, k + 1] With k at V - 1 the tail is one token, and the sparse KL is the full KL."""
-    ranked = largest_ids(teacher_logits, min(top_k + 1, teacher_logits.shape[1]))
+    ranked = teacher_logits.topk(min(top_k + 1, teacher_logits.shape[1])).indices
     top, runner_up = ranked[:, :-1], ranked[:, -1]
     last = torch.where((top == actions[:, None]).any(-1), runner_up, actions)
     return torch.cat([top, last[:, None]], -1)
-
-
-def largest_ids(logits: Tensor, count: int, block_size: int = 32) -> Tensor:
-    """Exact top-k without sorting the vocabulary: the k best tokens lie in the k blocks with the largest maxima."""
-    tokens, vocab = logits.shape
-    blocks = vocab // block_size
-    if blocks < 4 * count:
-        return logits.topk(count).indices
-    # Block b holds the ids b, b + blocks, b + 2 blocks, ..., so that the maximum runs over contiguous rows.
-    covered = blocks * block_size
-    maxima = logits[:, :covered].unflatten(1, (block_size, blocks)).amax(1)
-    best_blocks = maxima.topk(count, sorted=False).indices
-    members = best_blocks[:, None, :] + torch.arange(0, covered, blocks, device=logits.device)[:, None]
-    leftover = torch.arange(covered, vocab, device=logits.device).expand(tokens, -1)
-    candidates = torch.cat([members.flatten(1), leftover], -1)
-    return candidates.gather(1, logits.gather(1, candidates).topk(count).indices)

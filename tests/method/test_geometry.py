@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from support.tokens import ENTRY_POINTS, gradient, problem
 
 from gift_verl import gift_loss, gradient_geometry
-from gift_verl.method.compact import largest_ids
 from gift_verl.method.dense import dense_gradients, dense_kl, expanded
 from gift_verl.method.from_logits import compact_pair
 from gift_verl.method.geometry import rl_gradient, teacher_gradient
@@ -44,16 +43,6 @@ def test_r_d_a_and_b_equal_dense_float64_autograd(seed, scale, top_k):
     assert torch.equal(geometry.eligible, d.norm(dim=-1) > 1e-8)
     assert_close(geometry.parallel, a.where(counted, 0), d.norm(dim=-1))
     assert_close(geometry.orthogonal, (d - a[:, None] * unit).norm(dim=-1).where(counted, 0), d.norm(dim=-1))
-
-
-@given(seed=st.integers(0, 10**6), vocab=st.integers(1, 6000), count=st.integers(1, 30), half=st.booleans())
-def test_top_k_by_blocks_is_exact(seed, vocab, count, half):
-    logits = torch.randn(5, vocab, generator=torch.Generator().manual_seed(seed))
-    logits[0, -1] = logits[1, 0] = 9
-    logits, count = logits.bfloat16() if half else logits, min(count, vocab)
-    ids = largest_ids(logits, count)
-    assert torch.equal(logits.gather(1, ids), logits.topk(count).values)
-    assert all(len(set(row)) == count for row in ids.tolist())
 
 
 def distillation_alone(entry, student, teacher, **settings):
