@@ -1,6 +1,8 @@
 """Runs verl's trainer in this process, with its output in a log file, and leaves no process behind."""
 
+import atexit
 import os
+import shutil
 import site
 import sys
 import tempfile
@@ -8,6 +10,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -74,18 +77,26 @@ def _private_ray(config: DictConfig) -> Iterator[None]:
         return
     home = str(Path.home())
     OmegaConf.update(config, "ray_kwargs.ray_init.address", "local", force_add=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
-        # Workers get the real home back, but must find the access token that Ray writes into this one.
-        token = os.environ.get("RAY_AUTH_TOKEN_PATH", f"{scratch}/.ray/auth_token")
-        _set_for_workers(config, HOME=home, RAY_AUTH_TOKEN_PATH=token)
-        # Python finds packages that were installed with --user through HOME too.
-        os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
-        os.environ["HOME"] = scratch
-        try:
-            yield
-        finally:
-            os.environ["HOME"] = home
+    scratch = _scratch_home()
+    # Workers get the real home back, but must find the access token that Ray writes into this one.
+    token = os.environ.get("RAY_AUTH_TOKEN_PATH", f"{scratch}/.ray/auth_token")
+    _set_for_workers(config, HOME=home, RAY_AUTH_TOKEN_PATH=token)
+    # Python finds packages that were installed with --user through HOME too.
+    os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
+    os.environ["HOME"] = scratch
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = home
+
+
+@cache
+def _scratch_home() -> str:
+    """One for all the jobs of a sweep, since Ray writes its access token only once in a process."""
+    scratch = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    Path(scratch, "ray_bootstrap_config.yaml").write_text("provider:\n  type: local\n")
+    return scratch
 
 
 @contextmanager

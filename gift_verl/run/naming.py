@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -27,5 +28,7 @@ def name_run(config: DictConfig) -> None:
             trainer.experiment_name += f"-{variant}"
     hydra = HydraConfig.get()
     if hydra.mode == RunMode.MULTIRUN:  # or a job would resume from the checkpoints of the one before
-        swept = [override for override in hydra.overrides.task if override not in sys.argv]
+        typed = OverridesParser.create().parse_overrides([w for w in sys.argv if "=" in w and not w.startswith("-")])
+        keys = {override.get_key_element() for override in typed if override.is_sweep_override()}
+        swept = [override for override in hydra.overrides.task if override.lstrip("+").partition("=")[0] in keys]
         trainer.default_local_dir += "/" + re.sub(r"[^\w.-]+", "_", "-".join(swept))

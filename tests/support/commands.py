@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -36,6 +37,8 @@ def start(command, folder, **environment):
         **environment,
     }
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    # A shell ignores Ctrl-C in what it starts in the background, and children inherit that.
+    output["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     return subprocess.Popen(expanded(map(str, command)), cwd=folder, env=environment, start_new_session=True, **output)
 
 
