@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from gift_verl.model.teacher_prompt import as_text
+from gift_verl.rows import as_text
 from gift_verl.tasks.answers import last_boxed, true_roles
 
 Row = Mapping[str, Any]

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gift_verl.model.teacher_prompt import as_text
+from gift_verl.rows import as_text
 from gift_verl.tasks.answers import true_roles
 from gift_verl.tasks.columns import Columns, Row, choose_columns, flattened
 from gift_verl.tasks.sources import read_rows

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gift_verl.model.teacher_prompt import as_text
+from gift_verl.rows import as_text
 from gift_verl.tasks.answers import as_number, has_roles, last_boxed, plain, true_roles
 from gift_verl.tasks.equivalence import Checkers
 
