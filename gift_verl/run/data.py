@@ -1,18 +1,14 @@
-"""`gift-verl prepare`, for one source or for all the files of a recipe."""
+"""`gift-verl prepare` for all the files of a recipe."""
 
 from pathlib import Path
-from typing import Any
 
 from omegaconf import DictConfig
 
 from gift_verl.run.errors import refusals_as_messages
 from gift_verl.run.recipes import as_list
-from gift_verl.tasks.prepare import Options, prepare
+from gift_verl.tasks.options import Options
+from gift_verl.tasks.prepare import prepare
 from gift_verl.tasks.sources import PAPER_FILES
-
-
-def prepare_source(source: str, out: Path, **options: Any) -> None:
-    prepare(source, out.expanduser(), Options(**options))
 
 
 def prepare_recipe(config: DictConfig) -> None:
@@ -21,4 +17,4 @@ def prepare_recipe(config: DictConfig) -> None:
         if file.stem not in PAPER_FILES:
             raise SystemExit(f"Error: {file} is not one of the paper's. Run: gift-verl prepare SOURCE --out {file}")
         with refusals_as_messages():
-            prepare_source(file.stem, file)
+            prepare(file.stem, file.expanduser(), Options())

@@ -3,7 +3,7 @@
 import os
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from gift_verl.rows import as_text
 from gift_verl.tasks.answers import true_roles
 from gift_verl.tasks.columns import Columns, Row, choose_columns, flattened
+from gift_verl.tasks.options import Options
 from gift_verl.tasks.sources import read_rows
 
 MATHS_INSTRUCTION = "Reason step by step, then give your final answer in \\boxed{}."
@@ -31,19 +32,6 @@ SCHEMA = pa.schema(
     metadata={"gift_verl.format_version": "1"},
 )
 SAMPLE_ROWS = ROWS_PER_GROUP = 500
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    subset: str | None = None
-    split: str | None = None
-    question: str | None = None
-    answer: str | None = None
-    solution: Sequence[str] | None = None
-    difficulty: Sequence[float] | None = None
-    name: str | None = None
-    instruction: str | None = None
-    skip_incomplete: bool = False
 
 
 @dataclass
@@ -104,7 +92,9 @@ def prepare(source: str, out: Path, options: Options) -> None:
     sample = list(islice(rows, SAMPLE_ROWS))
     if not sample:
         raise ValueError(f"{source} holds no rows.")
-    columns = choose_columns(sample, options.question, options.answer, options.solution)
+    columns = choose_columns(
+        sample, options.question[0] if options.question else None, options.answer, options.solution
+    )
     print(f"Columns used. {columns}")
     convert = Converter(columns, options, Path(source).stem if Path(source).is_file() else source)
 

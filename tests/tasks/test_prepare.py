@@ -112,7 +112,7 @@ def test_where_it_cannot_tell_it_asks_and_keeps_the_old_output(convert, tmp_path
 
 def test_flags_name_the_columns_and_skipped_rows_are_counted(convert, capsys):
     rows = [{"text": "Q", "result": "1", "how": "Add."}, {"text": "R", "result": "", "how": ""}]
-    assert convert(rows, question="text", answer="result", solution=["how"], skip_incomplete=True) == [
+    assert convert(rows, question=["text"], answer="result", solution=["how"], skip_incomplete=True) == [
         ("Q", "1", "Add.")
     ]
     assert "2 read, 1 written, 0 of them without a solution, 1 skipped" in capsys.readouterr().out
