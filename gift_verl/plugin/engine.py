@@ -22,6 +22,7 @@ from gift_verl.plugin.actor_loss import PolicyLoss
 from gift_verl.plugin.head_engine import ChunkedHeadEngine, sequences_of
 from gift_verl.plugin.idle_rows import IDLE, log_probs_without_idle_rows, with_idle_rows_marked
 from gift_verl.plugin.metrics import StepMetrics, end_token_sums, response_sums
+from gift_verl.plugin.rebuild_record import write_rebuild_record
 from gift_verl.plugin.recorder import Recorder
 from gift_verl.plugin.settings import GiftSettings
 from gift_verl.plugin.teacher_inputs import TeacherInputs
@@ -160,6 +161,8 @@ class GiftEngine(ChunkedHeadEngine):
         directory = Path(local_path)
         directory.mkdir(parents=True, exist_ok=True)
         self.teacher.save(directory)
+        self.reshard()
+        write_rebuild_record(directory, self)
         if self.rank == 0:
             resume.write_record(directory, self.settings, global_step)
         # Told to keep one, verl deletes the last checkpoint before it has finished and recorded the new one.
