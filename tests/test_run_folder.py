@@ -1,3 +1,4 @@
+import os
 import zipfile
 
 import pytest
@@ -41,3 +42,10 @@ def test_a_truncated_file_is_named(tmp_path):
     cut_short(checkpoint / "actor" / "model_world_size_1_rank_0.pt")
     with pytest.raises(ValueError, match=r"rank_0\.pt is cut short"):
         require_intact(checkpoint)
+
+
+def test_a_folder_takes_one_run_at_a_time(tmp_path):
+    with RunFolder(tmp_path).locked(), pytest.raises(ValueError, match=f"in use by process {os.getpid()} on"):
+        RunFolder(tmp_path).locked().__enter__()
+    with RunFolder(tmp_path).locked():
+        pass

@@ -5,17 +5,19 @@ import os
 from itertools import count
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
+from gift_verl.files import written_whole
 from gift_verl.plugin.entry import RunFacts
 from gift_verl.plugin.settings import GiftSettings
+from gift_verl.report.log import KeptLog
+from gift_verl.run_folder import RunFolder, read_versioned, step_of
 
 FORMAT_VERSION = 1
 RECORD = "gift.json"
 OVERRIDE = "To go on regardless, set gift.allow_changed_resume=true."
 
 
-def _binding(settings: GiftSettings) -> dict[str, Any]:
+def _binding(settings: GiftSettings) -> dict[str, object]:
     """The settings that must not change unnoticed in the course of a run."""
     names = ("hold_steps", "exit_step", "teacher.kind", "variant")
     return dict(zip(names, attrgetter(*names)(settings), strict=True))
@@ -24,12 +26,13 @@ def _binding(settings: GiftSettings) -> dict[str, Any]:
 def write_record(directory: Path, settings: GiftSettings, step: int) -> None:
     teaching = settings.coverage(step + 1) > 0
     record = {"format_version": FORMAT_VERSION, "step": step, "teaching": teaching, "settings": _binding(settings)}
-    (directory / RECORD).write_text(json.dumps(record, indent=2) + "\n")
+    with written_whole(directory / RECORD) as partial:
+        partial.write_text(json.dumps(record, indent=2) + "\n")
 
 
 def finished_step(directory: Path) -> int:
     """Read as verl reads the step that it logs, from `global_step_N/actor`."""
-    return int(directory.parent.name.rpartition("global_step_")[2])
+    return step_of(directory.parent)
 
 
 def check_resume(directory: Path, settings: GiftSettings) -> bool:
@@ -42,9 +45,7 @@ def check_resume(directory: Path, settings: GiftSettings) -> bool:
                 f"step, so the teacher would never run. Raise gift.hold_steps and gift.exit_step. {OVERRIDE}"
             )
         return False
-    record = json.loads((directory / RECORD).read_text())
-    if record["format_version"] > FORMAT_VERSION:
-        raise ValueError(f"{directory / RECORD} has format {record['format_version']}. Upgrade gift_verl to read it.")
+    record = read_versioned(directory / RECORD, FORMAT_VERSION)
     saved, now = record["settings"], _binding(settings)
     changes = [f"gift.{key} was {saved[key]} and is now {now[key]}" for key in saved if saved[key] != now[key]]
     if changes and not settings.allow_changed_resume:
@@ -57,16 +58,14 @@ def check_resume(directory: Path, settings: GiftSettings) -> bool:
 
 def mend_tracker(run: RunFacts) -> None:
     """verl empties its pointer to the latest checkpoint before it writes it, so a kill can leave it empty."""
-    tracker = Path(run.directory) / "latest_checkpointed_iteration.txt"
-    if run.resume_mode == "auto" and tracker.exists() and not tracker.read_text():
-        # The pointer is written last, so the newest checkpoint was whole by then.
-        newest = max(tracker.parent.glob("global_step_*/data.pt"), key=os.path.getmtime)
-        tracker.write_text(str(finished_step(newest)))
+    if run.resume_mode == "auto":
+        RunFolder(run.directory).mend_pointer()
 
 
 def keep_earlier_log(run: RunFacts) -> None:
     """verl's file logger truncates its file at start, so move earlier lines to NAME.1.jsonl, NAME.2.jsonl, ..."""
     root = Path(os.getenv("VERL_FILE_LOGGER_ROOT", ".")).expanduser()
     log = Path(os.getenv("VERL_FILE_LOGGER_PATH") or root / run.project_name / f"{run.experiment_name}.jsonl")
-    if "file" in run.logger and log.is_file() and log.stat().st_size:
-        log.rename(next(path for n in count(1) if not (path := log.with_suffix(f".{n}{log.suffix}")).exists()))
+    if "file" in run.logger and log.is_file():
+        unused = next(path for n in count(1) if not (path := log.with_suffix(f".{n}{log.suffix}")).exists())
+        KeptLog(unused, live_file=log).close_attempt()

@@ -1,17 +1,20 @@
 """Renders the self-contained pages. Every value is escaped, so users' text stays text."""
 
 from pathlib import Path
-from typing import Any
 
 import jinja2
+
+from gift_verl.files import written_whole
+from gift_verl.outputs import PAGE, require_replaceable
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("gift_verl.report"), autoescape=True)
 RUNS_ON_MARGIN = 0.1
 
 
-def write_page(template: str, out: Path, **values: Any) -> None:
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(_TEMPLATES.get_template(template).render(values), encoding="utf-8")
+def write_page(template: str, out: Path, **values: object) -> None:
+    require_replaceable(out, PAGE)
+    with written_whole(out) as partial:
+        partial.write_text(_TEMPLATES.get_template(template).render(values), encoding="utf-8")
     print(f"Wrote {out}")
 
 
@@ -26,7 +29,7 @@ def teacher_warnings(trial: dict[str, dict[str, float]]) -> list[str]:
     return warnings
 
 
-def write_token_view(record: dict[str, Any], out: Path) -> None:
+def write_token_view(record: dict, out: Path) -> None:
     write_page(
         "token_view.html", out, record=record, warnings=teacher_warnings(record["trial"]) if "trial" in record else []
     )

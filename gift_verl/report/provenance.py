@@ -4,13 +4,15 @@ import json
 import platform
 import re
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from gift_verl.files import written_whole
 
-def hardware(device: str) -> dict[str, Any]:
+
+def hardware(device: str) -> dict[str, object]:
     if torch.device(device).type == "cuda":
         return {"device": torch.cuda.get_device_name(device), "cuda": torch.version.cuda}
     cpuinfo = Path("/proc/cpuinfo")
@@ -26,8 +28,8 @@ def commit() -> str | None:
     return subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=root, text=True).strip()
 
 
-def write_result(file: Path, result: dict[str, Any], *, command: str, device: str = "cpu") -> None:
+def write_result(file: Path, result: Mapping[str, object], *, command: str, device: str = "cpu") -> None:
     versions = {"python": platform.python_version(), "torch": torch.__version__}
     record = {"command": command, "commit": commit(), "hardware": hardware(device), "versions": versions, **result}
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(json.dumps(record, indent=1) + "\n")
+    with written_whole(file) as partial:
+        partial.write_text(json.dumps(record, indent=1) + "\n")

@@ -2,18 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import yaml
-
+from gift_verl.experiment import Experiment
+from gift_verl.public_settings import HIDDEN
 from gift_verl.report.log import RunLog, Step, validation_accuracy
+from gift_verl.run_folder import RunFolder
 
 VARIANT_KEY = "actor/gift/variant/"
 # Seeds, names, and the copies of other settings that the workers get.
-NOT_A_DIFFERENCE = re.compile(r"seed|experiment_name|^ray_kwargs|\.gift(_run)?\.|^trainer\.resume|_freq$")
+NOT_A_DIFFERENCE = re.compile(
+    r"seed|experiment_name|^ray_kwargs|\.gift(_run)?\.|^trainer\.(resume|logger|default_local_dir)|_freq$"
+)
 
 
 @dataclass
@@ -24,11 +26,15 @@ class Run:
 
     @classmethod
     def read(cls, directory: Path) -> "Run":
-        file = directory / "config.yaml"
-        config = yaml.safe_load(file.read_bytes()) if file.exists() else {}
-        own_folder = Path(config.get("trainer", {}).get("default_local_dir", directory)).name
+        experiment = RunFolder(directory).experiment() or Experiment({}, {})
+        shown = {key: str(value) for key, value in experiment.shown.items() if value != HIDDEN}
+        # Runs that took different values from one environment variable are not seeds of each other.
+        shown |= {key: f"{shown[key]} ({digest[:4]})" for key, digest in experiment.digests.items() if key in shown}
+        own_folder = Path(str(experiment.shown.get("trainer.default_local_dir", directory))).name
         settings = {
-            k: v for k, v in _flat(config) if not NOT_A_DIFFERENCE.search(k) and own_folder not in Path(v).parts
+            key: value
+            for key, value in shown.items()
+            if not NOT_A_DIFFERENCE.search(key) and own_folder not in Path(value).parts
         }
         return cls(directory, RunLog(directory).steps(), settings)
 
@@ -44,11 +50,6 @@ class Run:
             n: validation_accuracy(step) if key == "validation" else step.get(key) for n, step in self.steps.items()
         }
         return {n: value for n, value in values.items() if value is not None}
-
-
-def _flat(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in node.items():
-        yield from _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", str(value))]
 
 
 def find_runs(folders: Iterable[Path]) -> list[Run]:

@@ -11,6 +11,7 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gift_verl.outputs import PAGE, require_replaceable
 from gift_verl.report.pages import write_page
 from gift_verl.report.plots import STYLE, plot_curves
 from gift_verl.report.run_groups import Run, find_runs, grouped
@@ -33,6 +34,7 @@ PHASES |= {"update_weights": "weight sync", "save_checkpoint": "save", "testing"
 
 
 def write_report(runs: Sequence[Path], out: Path) -> None:
+    require_replaceable(out, PAGE)
     groups = grouped(find_runs(runs))
     rows = [_summary(label, members) for label, members in groups.items()]
     write_page("run_report.html", out, groups=rows, figure=base64.b64encode(_figure(groups)).decode())

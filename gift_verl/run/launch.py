@@ -2,51 +2,101 @@
 
 import atexit
 import os
+import re
 import shutil
+import signal
 import site
 import sys
 import tempfile
 import threading
-import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from glob import glob
 from pathlib import Path
 
 import psutil
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from rich.console import Console
 
-from gift_verl.report.log import RunLog
+from gift_verl.public_settings import Censor, as_written
+from gift_verl.report.log import Line, RunLog
+from gift_verl.report.losses import FILE_VARIABLE, Losses, count_lost_responses
+from gift_verl.run.errors import explained, refusals_as_messages
+from gift_verl.run.output import output_to
 from gift_verl.run.recipes import as_list, is_local
+from gift_verl.run_folder import RunFolder
 
 
 def run_directory(config: DictConfig) -> Path:
     return Path(config.trainer.default_local_dir).expanduser()
 
 
-def launch(config: DictConfig, show_line: Callable[[Console, dict], None]) -> RunLog:
-    """`show_line` gets each line that verl logs, as it comes."""
-    directory = run_directory(config).resolve()
-    directory.mkdir(parents=True, exist_ok=True)
-    config.trainer.default_local_dir = str(directory)
-    log, output_file = RunLog(directory), directory / "verl.log"
-    log.close_attempt()
-    config.trainer.logger = list(dict.fromkeys([*as_list(config.trainer.logger), "file"]))
-    _set_for_workers(config, VERL_FILE_LOGGER_PATH=str(log.live_file))
-    OmegaConf.save(config, directory / "config.yaml", resolve=True)
+def launch(config: DictConfig, show_line: Callable[[Console, Line], None]) -> RunLog:
+    """Run verl on `config`, alone in its folder. `show_line` gets the console and each line that verl logs."""
+    folder, censor = RunFolder(run_directory(config).resolve()), Censor().learn(config)
+    with ExitStack() as held:
+        with refusals_as_messages():
+            losses = Losses(config, folder.path / "losses.live.jsonl")
+            held.enter_context(folder.locked())
+            folder.record(config)
+            log = RunLog(folder.path)
+            log.close_attempt()
+        _adapt_for_verl(config, folder, log, losses)
 
-    print(f"Starting verl. Its own output goes to {output_file}", flush=True)
-    try:
-        with _output_to(output_file) as console, _following(log, lambda line: show_line(console, line)):
-            _run_verl(config)
-    except KeyboardInterrupt:
-        print(f"Stopped. To resume from a checkpoint, add trainer.default_local_dir={directory}", file=sys.stderr)
-        raise SystemExit(130) from None
-    except Exception as error:
-        cause = str(error).strip().rpartition("\n")[2] or type(error).__name__  # Ray puts the traceback first
-        raise SystemExit(f"The run failed: {cause}\nSee {output_file}") from None
+        output_file = folder.path / "verl.log"
+        print(f"Starting verl. Its own output goes to {output_file}", flush=True)
+        try:
+            with output_to(output_file, censor) as console, _following(log, losses, console, show_line):
+                _run_verl(config)
+        except (KeyboardInterrupt, SystemExit) as stop:
+            print(f"Stopped. {_how_to_resume(config, folder)}", file=sys.stderr)
+            raise SystemExit(128 + (signal.SIGTERM if isinstance(stop, SystemExit) else signal.SIGINT)) from None
+        except Exception as error:
+            raise SystemExit(censor(f"The run failed: {explained(error)}\nSee {output_file}")) from None
+    if reason := losses.reason_to_stop():  # the trainer looks only before it asks for more responses
+        raise SystemExit(censor(f"The run failed: {reason}\nSee {output_file}"))
     return log
+
+
+def _how_to_resume(config: DictConfig, folder: RunFolder) -> str:
+    if (checkpoint := folder.latest_checkpoint()) is None:
+        return "No checkpoint was saved, so the same command starts again."
+    # A sweep is given the folder that holds those of its jobs.
+    sweeping = HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
+    overrides = f"trainer.default_local_dir={folder.path.parent if sweeping else folder.path}"
+    if config.trainer.resume_mode != "auto":
+        overrides += " trainer.resume_mode=auto"
+    return f"To resume from {checkpoint.name}, repeat the command with {overrides}"
+
+
+def _adapt_for_verl(config: DictConfig, folder: RunFolder, log: RunLog, losses: Losses) -> None:
+    config.trainer.default_local_dir = str(folder.path)
+    config.trainer.logger = list(dict.fromkeys([*as_list(config.trainer.logger), "file"]))
+    count_lost_responses(config)
+    _set_for_workers(config, VERL_FILE_LOGGER_PATH=str(log.live_file), **{FILE_VARIABLE: str(losses.file)})
+    if not is_local(config):
+        make_paths_absolute(config)
+
+
+def make_paths_absolute(config: DictConfig) -> None:
+    """Anchor the relative paths in `config` here, since a cluster's workers run in the folder where Ray was started."""
+
+    def absolute(value: object, must_exist: bool) -> object:
+        if not isinstance(value, str) or not value or "://" in value:
+            return value
+        path = os.path.abspath(os.path.expanduser(value))
+        return path if not must_exist or os.path.exists(path) or glob(path) else value  # or it names a hub model
+
+    for key in as_written(config):
+        if kind := re.search(r"[._](path|files?|dir)$", key):
+            value, must_exist = OmegaConf.select(config, key), kind[1] != "dir"
+            if OmegaConf.is_list(value):
+                OmegaConf.update(config, key, [absolute(item, must_exist) for item in value], merge=False)
+            elif (anchored := absolute(value, must_exist)) != value:
+                OmegaConf.update(config, key, anchored)
 
 
 def _set_for_workers(config: DictConfig, **variables: str) -> None:
@@ -58,15 +108,20 @@ def _run_verl(config: DictConfig) -> None:
     from verl.trainer.main_ppo import TaskRunnerV1, run_ppo
 
     with _private_ray(config):
+        # Ray replaces this handler with one that does the same.
+        on_sigterm = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(number))
         try:
             run_ppo(config, task_runner_class=TaskRunnerV1)
         finally:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm signals the job's shell as well as its processes
+            signal.alarm(0)  # on SIGTERM, Ray's crash reporter sets an alarm that aborts the process
             started = psutil.Process().children(recursive=True)
             ray.shutdown()
             for process in started:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             psutil.wait_procs(started, timeout=5)
+            signal.signal(signal.SIGTERM, on_sigterm)
 
 
 @contextmanager
@@ -80,7 +135,7 @@ def _private_ray(config: DictConfig) -> Iterator[None]:
     scratch = _scratch_home()
     # Workers get the real home back, but must find the access token that Ray writes into this one.
     token = os.environ.get("RAY_AUTH_TOKEN_PATH", f"{scratch}/.ray/auth_token")
-    _set_for_workers(config, HOME=home, RAY_AUTH_TOKEN_PATH=token)
+    _set_for_workers(config, HOME=home, RAY_AUTH_TOKEN_PATH=token, VLLM_NO_USAGE_STATS="1")
     # Python finds packages that were installed with --user through HOME too.
     os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
     os.environ["HOME"] = scratch
@@ -100,37 +155,27 @@ def _scratch_home() -> str:
 
 
 @contextmanager
-def _output_to(file: Path) -> Iterator[Console]:
-    """Sends this process's output, and its children's, to `file`. The console still reaches the user."""
-    with open(os.dup(1), "w") as stdout, open(os.dup(2), "w") as stderr, file.open("ab") as target:
-        _point_output_at(target.fileno(), target.fileno())
-        try:
-            yield Console(file=stdout, highlight=False, markup=False, soft_wrap=True)
-        except Exception:
-            traceback.print_exc()
-            raise
-        finally:
-            _point_output_at(stdout.fileno(), stderr.fileno())
-
-
-def _point_output_at(stdout: int, stderr: int) -> None:
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os.dup2(stdout, 1)
-    os.dup2(stderr, 2)
-
-
-@contextmanager
-def _following(log: RunLog, show: Callable[[dict], None]) -> Iterator[None]:
+def _following(
+    log: RunLog, losses: Losses, console: Console, show_line: Callable[[Console, Line], None]
+) -> Iterator[None]:
+    """While the block runs, show each line that verl logs, and the responses that its step lost."""
     finished = threading.Event()
+
+    def tell_losses(up_to_step: float) -> None:
+        losses.read()
+        for sentence in losses.news(up_to_step):
+            console.print(f"Warning: {sentence}")
 
     def follow() -> None:
         last_look = False
         while not last_look:
             last_look = finished.wait(0.5)
             for line in log.collect():
-                show(line)
+                show_line(console, line)
+                tell_losses(line["step"])
+        tell_losses(float("inf"))
 
+    losses.delete_file()
     thread = threading.Thread(target=follow, daemon=True)
     thread.start()
     try:
@@ -139,3 +184,4 @@ def _following(log: RunLog, show: Callable[[dict], None]) -> Iterator[None]:
         finished.set()
         thread.join()
         log.close_attempt()
+        losses.delete_file()

@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from gift_verl.report.log import RunLog, validation_accuracy
+from gift_verl.report.log import Line, RunLog, validation_accuracy
 
 COLUMNS = (
     ("coverage", "actor/gift/coverage", "{:.2f}"),
@@ -15,7 +15,7 @@ COLUMNS = (
 )
 
 
-def show_step(console: Console, line: dict) -> None:
+def show_step(console: Console, line: Line) -> None:
     data = line["data"]
     parts = [f"{label} {form.format(data[key])}" for label, key, form in COLUMNS if data.get(key) is not None]
     if (accuracy := validation_accuracy(data)) is not None:

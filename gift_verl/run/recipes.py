@@ -1,18 +1,30 @@
 """Finds recipes and composes them on verl's config. Imports no verl, whose platform the config has yet to choose."""
 
+import argparse
+import io
 import os
 import shlex
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
 
+from gift_verl.files import written_whole
+from gift_verl.public_settings import Censor
+from gift_verl.run.errors import refusals_as_messages
+from gift_verl.run.output import censored_printing
+from gift_verl.run.overrides import censor_for, public_words, typed_keys
+
+OWN_FILE = " (your file)"  # ends the name under which Hydra knows the user's recipe, so that none of ours hides it
 CONFIGS = Path(str(files("gift_verl") / "configs"))
 
 
@@ -27,24 +39,51 @@ def verl_configs() -> str:
 
 
 def run_with_hydra(job: Callable[[DictConfig], None], directory: str, name: str, arguments: list[str]) -> None:
-    """With Hydra's own command line, so that --cfg, --resolve and --multirun work."""
-    typed = sys.argv
+    """Call `job` with the config `name` from `directory`. `arguments` are Hydra's, such as --cfg and --multirun."""
+    typed, censor = sys.argv, censor_for(arguments)
 
     @hydra.main(config_path=directory, config_name=name, version_base=None)
     def main(config: DictConfig) -> None:
         sys.argv = typed
+        censor.learn(config)
+        _censor_sweep_record(censor)
         job(config)
 
-    sys.argv = ["gift-verl", *arguments]
-    main()
+    with censored_printing(censor):
+        flags, rest = _printing_flags().parse_known_args(arguments)
+        if flags.cfg or flags.info:  # Hydra prints the config and calls no job, so first look at it unresolved
+            sys.argv = ["gift-verl", *rest, "--cfg", "job"]
+            with redirect_stdout(io.StringIO()) as unresolved:
+                main()
+            censor.learn(DictConfig(OmegaConf.create(unresolved.getvalue())))
+        sys.argv = ["gift-verl", *arguments]
+        main()
+
+
+def _printing_flags() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gift-verl", add_help=False, allow_abbrev=False)
+    parser.add_argument("--cfg", "-c")
+    parser.add_argument("--info", "-i", nargs="?", const="all")
+    parser.add_argument("--package", "-p")
+    parser.add_argument("--resolve", action="store_true")
+    return parser
+
+
+def _censor_sweep_record(censor: Censor) -> None:
+    """Before a sweep's first job, Hydra writes the overrides and the config to multirun.yaml."""
+    hydra_config = HydraConfig.get()
+    if hydra_config.mode == RunMode.MULTIRUN and (record := Path(hydra_config.sweep.dir, "multirun.yaml")).exists():
+        with written_whole(record) as partial:
+            partial.write_text(censor(record.read_text()))
 
 
 def typed_command() -> str:
-    return shlex.join(["gift-verl", *sys.argv[1:]])
+    """The command line, with its secrets hidden."""
+    return shlex.join(["gift-verl", *public_words(sys.argv[1:])])
 
 
 def was_overridden(key: str) -> bool:
-    return any(override.lstrip("+").startswith(f"{key}=") for override in HydraConfig.get().overrides.task)
+    return key in typed_keys()
 
 
 def as_list(value: str | list[str]) -> list[str]:
@@ -57,8 +96,19 @@ def run_recipe(job: Callable[[DictConfig], None], recipe: str, arguments: list[s
         file = Path(recipe)
         if file.suffix != ".yaml" or not file.is_file():
             raise SystemExit(f"No recipe {recipe!r}. Give a .yaml file, or one of: {', '.join(recipe_names())}.")
-        recipe, arguments = file.stem, ["--config-dir", str(file.parent.resolve()), *arguments]
+        recipe, arguments = file.stem + OWN_FILE, ["--config-dir", str(file.parent.resolve()), *arguments]
+        with refusals_as_messages():
+            ConfigStore.instance().store(recipe, OmegaConf.load(file))
     run_with_hydra(job, verl_configs(), recipe, arguments)
+
+
+def own_recipe_name() -> str | None:
+    """The name of the user's recipe file, unless this job has none, or the file gives itself a name."""
+    name = str(HydraConfig.get().job.config_name)
+    if not name.endswith(OWN_FILE):
+        return None
+    stated = ConfigStore.instance().load(f"{name}.yaml").node.get("recipe")
+    return name.removesuffix(OWN_FILE) if stated is None or stated in recipe_names() else None  # a copy of ours
 
 
 def prepare_environment(config: DictConfig) -> None:
@@ -69,6 +119,7 @@ def prepare_environment(config: DictConfig) -> None:
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)  # Ray would count its logical GPUs against this list
     if is_local(config):
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        os.environ["VLLM_NO_USAGE_STATS"] = "1"
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Ray then binds to loopback, on Linux too
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
 

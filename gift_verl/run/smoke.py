@@ -6,6 +6,8 @@ import torch
 from omegaconf import DictConfig
 
 from gift_verl.method.diagnostics import diagnostic
+from gift_verl.outputs import json_result, require_replaceable
+from gift_verl.public_settings import public_settings
 from gift_verl.report.provenance import write_result
 from gift_verl.run.errors import refusals_as_messages
 from gift_verl.run.recipes import typed_command
@@ -18,6 +20,8 @@ def smoke(config: DictConfig) -> None:
             raise ValueError(f"device={device} is not available here. Set device=cpu.")
         if not config.seeds:
             raise ValueError("seeds is empty, so nothing would be checked.")
+        out = Path(config.out or f"runs/smoke_{torch.device(device).type}.json")
+        require_replaceable(out, json_result("smoke", "diagnostic_only"), option="out=")
         runs = [diagnostic(seed, device, **config.diagnostic) for seed in config.seeds]
     for run in runs:
         failed = [name for name, passed in run["checks"].items() if not passed]
@@ -29,8 +33,12 @@ def smoke(config: DictConfig) -> None:
             + (f"FAILED {', '.join(failed)}" if failed else "passed")
         )
     passed = all(run["passed"] for run in runs)
-    out = Path(config.out or f"runs/smoke_{torch.device(device).type}.json")
-    result = {"diagnostic_only": True, "settings": dict(config.diagnostic), "passed": passed, "runs": runs}
+    result = {
+        "diagnostic_only": True,
+        "settings": public_settings(config)["diagnostic"],
+        "passed": passed,
+        "runs": runs,
+    }
     write_result(out, result, command=typed_command(), device=device)
     print(f"A numerical check, not a training result. Written to {out}")
     if not passed:

@@ -163,8 +163,8 @@ def test_the_recorded_checkpoint_outlives_the_next_save(ranks, models, tmp_path)
 
 
 def test_a_pointer_that_a_kill_left_empty_is_mended(tmp_path):
-    (tmp_path / "global_step_4").mkdir()
-    (tmp_path / "global_step_4" / "data.pt").touch()
+    (tmp_path / "global_step_4" / "actor").mkdir(parents=True)
+    torch.save({}, tmp_path / "global_step_4" / "data.pt")
     (tracker := tmp_path / "latest_checkpointed_iteration.txt").touch()
     resume.mend_tracker(SimpleNamespace(directory=tmp_path, resume_mode="auto"))
     assert tracker.read_text() == "4"

@@ -2,11 +2,15 @@
 
 import json
 import os
+import shutil
 import signal
 
 import psutil
 import pytest
+from support import released_run
 from support.commands import GIFT_VERL, TINY_RUN, data_overrides, kill_tree, logged, run, start, wait_for
+
+from gift_verl.run_folder import RunFolder
 
 
 def test_smoke_records_three_seeds(tmp_path):
@@ -47,19 +51,23 @@ def test_a_run_that_this_machine_cannot_hold_stops_before_ray(models, tmp_path):
 
 
 @pytest.mark.ray
-def test_the_demo_keeps_to_loopback_and_ctrl_c_leaves_nothing(models, tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "slurm"])
+def test_the_demo_keeps_to_loopback_and_a_stop_leaves_nothing(models, tmp_path, stop):
     overrides = [f"A.model.path={models('qwen3')}", "data.max_prompt_length=256", "trainer.default_local_dir=run"]
-    process = start([*GIFT_VERL, "demo", *overrides, "trainer.val_before_train=false"], tmp_path)
+    process = start([*GIFT_VERL, "demo", *overrides, "trainer.val_before_train=false", "trainer.save_freq=1"], tmp_path)
     try:
         wait_for((tmp_path / "run" / "metrics.jsonl").exists, process)
         family = psutil.Process(process.pid).children(recursive=True)
         sockets = [socket for member in family for socket in member.net_connections() if socket.status == "LISTEN"]
-        os.killpg(process.pid, signal.SIGINT)
+        with pytest.raises(ValueError, match=f"in use by process {process.pid} "):
+            RunFolder(tmp_path / "run").locked().__enter__()
+        os.killpg(process.pid, stop)
         output, _ = process.communicate(timeout=60)
     finally:
         kill_tree(process)
     assert sockets and {socket.laddr.ip.removeprefix("::ffff:") for socket in sockets} <= {"127.0.0.1", "::1"}
-    assert process.returncode == 130 and "step   1  coverage 1.00" in output and len(output.splitlines()) < 10
+    assert process.returncode == 128 + stop and "step   1  coverage 1.00" in output and len(output.splitlines()) < 10
+    assert "To resume from global_step_" in output and f"trainer.default_local_dir={tmp_path}/run" in output
     assert not [member for member in family if member.is_running() and member.status() != psutil.STATUS_ZOMBIE]
 
 
@@ -94,6 +102,41 @@ def test_prepare_check_train_kill_resume_and_eval(models, tmp_path):
     scores = json.loads((tmp_path / "scores.json").read_text())
     assert "mean@12" in output and scores["model"].endswith("global_step_4")
     assert {name: score["problems"] for name, score in scores["benchmarks"].items()} == {"easy": 3, "hard": 2}
+
+
+FAILING_REWARD = """
+from itertools import count
+
+calls = count(1)
+
+
+def compute_score(ground_truth, api_key, **_):
+    call = next(calls)  # 8 for each step, and 8 for its validation
+    if call > 8 and call % 2:
+        raise ConnectionError(f"the judge refuses {api_key}")
+    return float("nan") if call == 1 else float(call > 8 or call % 2)
+"""
+
+
+@pytest.mark.ray
+def test_a_released_run_resumes_tells_its_losses_and_keeps_its_key_to_itself(models, tmp_path):
+    folder = released_run.copy_into(tmp_path)
+    shutil.copytree(models("qwen3"), tmp_path / "model")
+    data_overrides(tmp_path)
+    (tmp_path / "reward.py").write_text(FAILING_REWARD)
+    more = ["trainer.total_training_steps=9", "trainer.test_freq=3"]
+    more.append("+ray_kwargs.ray_init.runtime_env.env_vars.JUDGE='open sesame now'")
+    command = [*GIFT_VERL, "train", released_run.RECIPE, *released_run.OVERRIDES, *more]
+    output = run(command, tmp_path, status=1, JUDGE_KEY=released_run.KEY)
+
+    assert "Step 3 lost 1 of 8 training responses" in output and "1 x ValueError: the reward is nan" in output
+    assert "Step 3 lost 4 of 8 validation responses" in output and "Step 4 lost 4 of 8 training responses" in output
+    assert "4 x ConnectionError: the judge refuses" in output and "The run failed: It keeps losing" in output
+    assert logged(folder / "metrics.jsonl", "actor/gift/coverage") == {1: 1, 2: 0.75, 3: 0.5, 4: 0.25}
+    assert logged(folder / "metrics.jsonl", "actor/gift/skipped_updates")[3] == 0
+    assert logged(folder / "metrics.jsonl", "actor/grad_norm")[3] > 0
+    written = output + "".join(file.read_text() for file in folder.iterdir() if file.is_file())
+    assert released_run.KEY not in written and "sesame" not in written and "Training Progress" in written
 
 
 @pytest.mark.ray
