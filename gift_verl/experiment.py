@@ -41,7 +41,7 @@ MAY_CHANGE_TO_SCORE = re.compile(
     r"^reward\.|^data\.(max_(prompt|response)_length|truncation)|^actor_rollout_ref\.(ref\.|model\.lora\.merge)"
     r"|^actor_rollout_ref\.rollout\.(?!n$|temperature|top_|seed)"
 )
-# Defaults that an earlier version had. A run that began with one keeps it, unless the command line says otherwise.
+# Defaults that an earlier version had. A run that began with one keeps it, unless the user sets the key.
 EARLIER_DEFAULTS: Settings = {"data.shuffle": True}
 # These name files, and it is the contents that count.
 CONTENTS = ("data.train_files", "gift.teacher.template_file", "actor_rollout_ref.model.path")
@@ -75,16 +75,16 @@ class Experiment:
         contents = {key: digest for key in CONTENTS if (digest := _contents_digest(OmegaConf.select(config, key)))}
         return cls(shown, values, digests, contents, as_written(config))
 
-    def changes_to(self, now: "Experiment", typed: Collection[str] = ()) -> dict[str, str]:
+    def changes_to(self, now: "Experiment", chosen: Collection[str] = ()) -> dict[str, str]:
         """For each setting in which `now` is another experiment, a sentence that says how.
 
-        `typed` are the keys that the command line sets, which therefore are not our defaults.
+        `chosen` are the keys that the user sets, which therefore are not our defaults.
         """
         changes = {}
         for key in sorted({*self.values, *now.values}):
             if MAY_CHANGE.search(key) or self._agrees(now, key):
                 continue
-            if self._is_a_copy(now, key) or self._came_with_an_upgrade(now, key, typed):
+            if self._is_a_copy(now, key) or self._came_with_an_upgrade(now, key, chosen):
                 continue
             before, after = self.shown.get(key), now.shown.get(key)
             if before == after:
@@ -114,11 +114,11 @@ class Experiment:
                 return self.values.get(original) == self.values.get(key)
         return False
 
-    def _came_with_an_upgrade(self, now: "Experiment", key: str, typed: Collection[str]) -> bool:
+    def _came_with_an_upgrade(self, now: "Experiment", key: str, chosen: Collection[str]) -> bool:
         """Whether a later version took this setting away, or added it and the user left it alone."""
         if key not in now.values:
             return key.startswith("gift.")
-        return key not in self.values and key not in typed and now.values[key] in _our_defaults().get(key, [])
+        return key not in self.values and key not in chosen and now.values[key] in _our_defaults().get(key, [])
 
 
 @cache

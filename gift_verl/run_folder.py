@@ -88,38 +88,38 @@ class RunFolder:
         """Whether the run was begun by a version that wrote no `run.json`."""
         return self.config_file.exists() and bool(self._identity().get("began_without_identity", True))
 
-    def earlier_defaults(self, config: DictConfig, typed: Collection[str] = ()) -> Settings:
-        """The defaults that the run began with and `config` no longer has. `typed` are the command line's keys."""
+    def earlier_defaults(self, config: DictConfig, chosen: Collection[str] = ()) -> Settings:
+        """The defaults that the run began with and `config` no longer has. `chosen` are the user's own keys."""
         saved = self.experiment()
         return {
             key: value
             for key, value in EARLIER_DEFAULTS.items()
-            if saved and key not in typed and saved.values.get(key) == value != OmegaConf.select(config, key)
+            if saved and key not in chosen and saved.values.get(key) == value != OmegaConf.select(config, key)
         }
 
-    def changes(self, config: DictConfig, typed: Collection[str] = (), *, to_score: bool = False) -> list[str]:
+    def changes(self, config: DictConfig, chosen: Collection[str] = (), *, to_score: bool = False) -> list[str]:
         """One sentence for each setting in which `config` is another experiment than this folder's.
 
         Args:
             config: The config as composed, before anything is changed for verl.
-            typed: The keys that the command line sets.
+            chosen: The keys that the user sets.
             to_score: Whether the checkpoint is only to be scored, which may sample and grade in its own way.
         """
         if (saved := self.experiment()) is None:
             return []
-        kept = self.earlier_defaults(config, typed)
+        kept = self.earlier_defaults(config, chosen)
         return [
             sentence
-            for key, sentence in saved.changes_to(Experiment.of(config), typed).items()
+            for key, sentence in saved.changes_to(Experiment.of(config), chosen).items()
             if key not in kept and not (to_score and MAY_CHANGE_TO_SCORE.search(key))
         ]
 
-    def require_own_checkpoint(self, config: DictConfig, typed: Collection[str] = ()) -> None:
+    def require_own_checkpoint(self, config: DictConfig, chosen: Collection[str] = ()) -> None:
         """Refuse to score this folder's checkpoint in the name of `config`, if another experiment trained it.
 
-        `typed` are the keys that the command line sets.
+        `chosen` are the keys that the user sets.
         """
-        if changes := self.changes(config, typed, to_score=True):
+        if changes := self.changes(config, chosen, to_score=True):
             raise ValueError(
                 f"{self.describe(changes)}\nGive eval the overrides that train had, or name the checkpoint with "
                 f"--model {self.path}."

@@ -79,7 +79,7 @@ def test_a_setting_that_an_upgrade_added_is_a_change_only_if_the_user_set_it(rel
 def test_a_run_keeps_its_data_order_when_our_default_changes(released, config):
     unshuffled = config("data.shuffle=false")
     assert released.earlier_defaults(unshuffled) == {"data.shuffle": True} and not released.changes(unshuffled)
-    assert released.changes(unshuffled, typed={"data.shuffle"}) == ["data.shuffle was True and is now False"]
+    assert released.changes(unshuffled, chosen={"data.shuffle"}) == ["data.shuffle was True and is now False"]
 
 
 def test_files_count_by_their_contents(tmp_path, config):

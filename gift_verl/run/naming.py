@@ -12,8 +12,8 @@ from omegaconf import DictConfig, OmegaConf
 from gift_verl.plugin.settings import GiftSettings
 from gift_verl.public_settings import HIDDEN, as_written
 from gift_verl.run.errors import refusals_as_messages
-from gift_verl.run.overrides import parsed_overrides, public_words, typed_keys
-from gift_verl.run.recipes import own_recipe_name, was_overridden
+from gift_verl.run.overrides import parsed_overrides, public_words
+from gift_verl.run.recipes import chosen_keys, own_recipe_name, was_overridden
 from gift_verl.run_folder import RunFolder
 
 LONGEST_NAME = 255  # what file systems allow
@@ -68,5 +68,5 @@ def _name_after_file(config: DictConfig, name: str) -> None:
     OmegaConf.update(config, "recipe", name, force_add=True)
     if earlier is None or RunFolder(config.trainer.default_local_dir).config_file.exists():
         return
-    if earlier.began_without_identity and earlier.latest_checkpoint() and not earlier.changes(config, typed_keys()):
+    if earlier.began_without_identity and earlier.latest_checkpoint() and not earlier.changes(config, chosen_keys()):
         config.recipe = inherited

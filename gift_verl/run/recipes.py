@@ -19,7 +19,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from gift_verl.files import written_whole
-from gift_verl.public_settings import Censor
+from gift_verl.public_settings import Censor, as_written
 from gift_verl.run.errors import refusals_as_messages
 from gift_verl.run.output import censored_printing
 from gift_verl.run.overrides import censor_for, public_words, typed_keys
@@ -102,13 +102,24 @@ def run_recipe(job: Callable[[DictConfig], None], recipe: str, arguments: list[s
     run_with_hydra(job, verl_configs(), recipe, arguments)
 
 
+def _own_recipe() -> dict[str, object] | None:
+    """The settings in the user's recipe file, if this job has one."""
+    name = str(HydraConfig.get().job.config_name)
+    return as_written(ConfigStore.instance().load(f"{name}.yaml").node) if name.endswith(OWN_FILE) else None
+
+
 def own_recipe_name() -> str | None:
     """The name of the user's recipe file, unless this job has none, or the file gives itself a name."""
-    name = str(HydraConfig.get().job.config_name)
-    if not name.endswith(OWN_FILE):
+    settings = _own_recipe()
+    # A copy of one of our recipes still states our name.
+    if settings is None or settings.get("recipe") not in (None, *recipe_names()):
         return None
-    stated = ConfigStore.instance().load(f"{name}.yaml").node.get("recipe")
-    return name.removesuffix(OWN_FILE) if stated is None or stated in recipe_names() else None  # a copy of ours
+    return str(HydraConfig.get().job.config_name).removesuffix(OWN_FILE)
+
+
+def chosen_keys() -> set[str]:
+    """The dotted keys that the user sets, on the command line or in their recipe file."""
+    return {*typed_keys(), *(_own_recipe() or {})}
 
 
 def prepare_environment(config: DictConfig) -> None:

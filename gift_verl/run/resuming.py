@@ -5,7 +5,7 @@ from pathlib import Path
 from omegaconf import DictConfig, OmegaConf
 
 from gift_verl.report.log import RunLog
-from gift_verl.run.overrides import typed_keys
+from gift_verl.run.recipes import chosen_keys
 from gift_verl.run_folder import RunFolder, require_intact
 
 
@@ -30,7 +30,7 @@ def prepare_resume(config: DictConfig) -> None:
 
 
 def _require_same_experiment(folder: RunFolder, config: DictConfig) -> None:
-    if not (changes := folder.changes(config, typed_keys())):
+    if not (changes := folder.changes(config, chosen_keys())):
         return
     if not OmegaConf.select(config, "gift.allow_changed_resume"):
         raise ValueError(
@@ -41,7 +41,7 @@ def _require_same_experiment(folder: RunFolder, config: DictConfig) -> None:
 
 
 def _keep_earlier_defaults(folder: RunFolder, config: DictConfig) -> None:
-    for key, value in folder.earlier_defaults(config, typed_keys()).items():
+    for key, value in folder.earlier_defaults(config, chosen_keys()).items():
         print(f"Keeping {key}={value}, as the run began.")
         OmegaConf.update(config, key, value)
 

@@ -71,10 +71,13 @@ def test_a_sweep_that_the_recipe_declares_gives_each_job_a_folder_and_shows_no_s
 
 def test_a_released_run_of_a_recipe_file_stays_in_its_folder(start, tmp_path):
     released_run.copy_into(tmp_path)
-    file = recipe_file("mine.yaml", released_run.RECIPE, data={"shuffle": False})
+    recipe_file("upgraded.yaml", released_run.RECIPE, data={"shuffle": False})  # as if our default had changed
+    file = recipe_file("mine.yaml", "upgraded")
     (same,), (other,) = start(file, *released_run.OVERRIDES), start(file, *released_run.OVERRIDES, "data.seed=1")
     assert (same.trainer.default_local_dir, same.data.shuffle) == ("runs/qwen3_1_7b", True)
     assert (other.trainer.default_local_dir, other.data.shuffle) == ("runs/mine", False)
+    (chosen,) = start("upgraded.yaml", *released_run.OVERRIDES)
+    assert (chosen.trainer.default_local_dir, chosen.data.shuffle) == ("runs/upgraded", False)
 
 
 def test_a_start_that_cannot_resume_leaves_the_folder_as_it_was(start, tmp_path):
