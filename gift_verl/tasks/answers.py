@@ -1,56 +1,51 @@
-"""Finding a final answer in text, and comparing the answers that need no algebra."""
+"""Finding a final answer in text, and writing it plainly."""
 
+import json
 import re
-from decimal import Decimal
+from collections.abc import Iterator, Sequence
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]", re.DOTALL)
-_WRAPPER = re.compile(r"\\(?:text(?:bf|it|rm|normal)?|math(?:bf|rm)|mbox)\s*\{([^{}]*)\}")
-_SPACING = re.compile(r"\\[,;:! ]|\\q?quad|[~$]")
-_NUMBER = re.compile(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?")
-_ROLE = re.compile(r"\b(knight|knave)s?\b", re.IGNORECASE)
+_WRAPPER = re.compile(r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:bf|rm)|mbox)\s*\{([^{}]*)\}")
+_WIDE_SPACE = re.compile(r"(?<!\\)\\ |\\q?quad|~")
+_UNSEEN = re.compile(r"(?<!\\)\\[,;:!()]|\\(?:left|right|displaystyle)(?![a-z])|\\?\$|[€£]|^\\approx")
+_ANY_OF = '{"any_of": '
+
+
+def boxes(text: str) -> Iterator[tuple[int, int, str | None]]:
+    """Yield the start, the end and the content of each box in `text`, last first. An unclosed box has no content."""
+    for box in reversed(list(_BOX.finditer(text))):
+        depth = 1
+        for mark in _BRACE_OR_ESCAPE.finditer(text, box.end()):
+            depth += {"{": 1, "}": -1}.get(mark[0], 0)
+            if depth == 0:
+                yield box.start(), mark.end(), text[box.end() : mark.start()].strip()
+                break
+        else:
+            yield box.start(), len(text), None
 
 
 def last_boxed(text: str) -> str | None:
-    """The content of the last box. None if there is none, or if it is never closed."""
-    boxes = list(_BOX.finditer(text))
-    if not boxes:
-        return None
-    depth, start = 1, boxes[-1].end()
-    for mark in _BRACE_OR_ESCAPE.finditer(text, start):
-        depth += {"{": 1, "}": -1}.get(mark[0], 0)
-        if depth == 0:
-            return text[start : mark.start()].strip()
-    return None
+    """Return the content of the last box in `text`. It is None if there is no box, or if the box is never closed."""
+    return next((content for _, _, content in boxes(text)), None)
+
+
+def without_spacing(answer: str) -> str:
+    """Remove spacing commands, currency signs and a final full stop from `answer`."""
+    answer = answer.replace("{,}", ",").replace("\N{MINUS SIGN}", "-")
+    return " ".join(_UNSEEN.sub("", _WIDE_SPACE.sub(" ", answer)).split()).rstrip(". ")
 
 
 def plain(answer: str) -> str:
-    """Without what only changes how it is typeset."""
-    answer = answer.replace("{,}", ",").replace("\\$", "").replace("\N{MINUS SIGN}", "-")
-    return _SPACING.sub("", _WRAPPER.sub(r"\1", _WRAPPER.sub(r"\1", answer))).strip().rstrip(".")
+    """Remove from `answer` all that only changes how it is typeset."""
+    return without_spacing(_WRAPPER.sub(r"\1", _WRAPPER.sub(r"\1", answer)))
 
 
-def as_number(answer: str) -> Decimal | None:
-    """27.0, 025 and 1,000 are numbers."""
-    text = plain(answer)
-    return Decimal(text.replace(",", "")) if _NUMBER.fullmatch(text) and re.search(r"\d", text) else None
+def any_of(answers: Sequence[str]) -> str:
+    """Write a ground truth that each of `answers` satisfies."""
+    return json.dumps({"any_of": list(answers)}, ensure_ascii=False)
 
 
-def _clauses(answer: str) -> list[tuple[list[str], str]]:
-    """Each role, with the words since the role before it."""
-    parts = _ROLE.split(re.sub(r"\\[a-zA-Z]+", " ", answer.replace("\\\\", " ")).casefold())
-    return [(re.findall(r"[^\W\d_]+", words), role) for words, role in zip(parts[::2], parts[1::2], strict=False)]
-
-
-def true_roles(ground_truth: str) -> dict[str, str]:
-    """From "Ann is a knight, ..." or "Ann: knight, ...". Empty if this is no Knights-and-Knaves answer."""
-    names = ([word for word in words if word not in ("is", "a")][-1:] for words, _ in _clauses(ground_truth))
-    return {name[0]: role for name, (_, role) in zip(names, _clauses(ground_truth), strict=True) if name}
-
-
-def has_roles(answer: str, roles: dict[str, str]) -> bool:
-    """Whether every name gets its role, and no other, in any order or letter case."""
-    clauses = _clauses(answer)
-    if any("not" in words or "t" in words or roles.keys().isdisjoint(words) for words, _ in clauses):  # t: isn't
-        return False
-    return {(word, role) for words, role in clauses for word in words if word in roles} == set(roles.items())
+def accepted_answers(ground_truth: str) -> list[str]:
+    """Read back what `any_of` wrote. Any other `ground_truth` is the one accepted answer."""
+    return list(map(str, json.loads(ground_truth)["any_of"])) if ground_truth.startswith(_ANY_OF) else [ground_truth]

@@ -7,7 +7,8 @@ from decimal import Decimal
 from typing import Any
 
 from gift_verl.rows import as_text
-from gift_verl.tasks.answers import last_boxed, true_roles
+from gift_verl.tasks.answers import last_boxed
+from gift_verl.tasks.roles import stated_roles
 
 Row = Mapping[str, Any]
 
@@ -171,4 +172,4 @@ def _is_text(value: Any) -> bool:
 
 def _is_roles(value: Any) -> bool:
     """One short clause a person, unlike the reasoning that leads there."""
-    return len(as_text(value)) <= 40 * len(true_roles(as_text(value)))
+    return len(as_text(value)) <= 40 * len(stated_roles(as_text(value)))

@@ -3,7 +3,6 @@
 import random
 import re
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -30,7 +29,7 @@ def _conversation(animals: tuple[str, ...], *, solved: bool) -> list[dict[str, s
     ]
 
 
-def _row(index: int, animals: tuple[str, ...]) -> dict[str, Any]:
+def _row(index: int, animals: tuple[str, ...]) -> dict[str, object]:
     return {
         "data_source": "counting",
         "prompt": _conversation(animals, solved=False),
@@ -58,6 +57,6 @@ def write_problems(train_file: Path, held_out_file: Path, train_size: int = 2000
         pq.write_table(pa.Table.from_pylist([_row(*numbered) for numbered in enumerate(lists)]), file)
 
 
-def compute_score(solution_str: str, ground_truth: str, **_: Any) -> float:
+def compute_score(solution_str: str, ground_truth: str, **_: object) -> float:
     """1 if the last number of the response is the count."""
     return float(re.findall(r"\d+", solution_str)[-1:] == [ground_truth])

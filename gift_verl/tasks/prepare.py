@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gift_verl.rows import as_text
-from gift_verl.tasks.answers import true_roles
 from gift_verl.tasks.columns import Columns, Row, choose_columns, flattened
 from gift_verl.tasks.options import Options
+from gift_verl.tasks.roles import stated_roles
 from gift_verl.tasks.sources import read_rows
 
 MATHS_INSTRUCTION = "Reason step by step, then give your final answer in \\boxed{}."
@@ -71,7 +71,7 @@ class Converter:
         problem, solution = conversation[-1]["content"], self.columns.solution_of(row)
         instruction = self.options.instruction
         if instruction is None and not any("\\boxed{}" in turn["content"] for turn in conversation):
-            instruction = LOGIC_INSTRUCTION if true_roles(answer) else MATHS_INSTRUCTION
+            instruction = LOGIC_INSTRUCTION if stated_roles(answer) else MATHS_INSTRUCTION
         if instruction:
             conversation[-1]["content"] += f"\n\n{instruction}"
         self.counts.update({"written": 1, "of them without a solution": not solution})
