@@ -1,175 +1,196 @@
-"""Which columns of a public data set hold the question, the answer and the solution."""
+"""Which columns of a data set hold the question, its choices, the answer and the solution."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any
 
-from gift_verl.rows import as_text
-from gift_verl.tasks.answers import last_boxed
+from gift_verl.rows import Row, as_text
+from gift_verl.tasks.names import normal_name
+from gift_verl.tasks.options import Options
 from gift_verl.tasks.roles import stated_roles
 
-Row = Mapping[str, Any]
-
 # In order of preference.
-QUESTIONS = ("extra_info.problem", "problem", "question", "quiz", "query", "prompt", "instruction", "input")
+QUESTIONS = (
+    *("extra_info.problem", "problem", "question.stem", "question", "quiz", "query", "prompt", "instruction", "input"),
+)
+CHOICES = ("choices", "options", "answer_choices", "answer_options", "question.choices", "candidates", "endings")
 ANSWERS = (
     *("reward_model.ground_truth", "final_answer", "expected_answer", "correct_answer", "ground_truth"),
     *("answer", "answers", "gold", "target", "solution_text"),
 )
+CHOSEN = ("answerkey", "answer_key", "answer_index", "answer_idx", "correct", "label")  # answers, if there are choices
 SOLUTIONS = (
     *("extra_info.solution", "solution", "reference_solution", "r1_solution_1", "generated_solution", "solutions"),
-    *(
-        "generations",
-        "rationale",
-        "explanation",
-        "reasoning",
-        "steps",
-        "cot",
-        "response",
-        "output",
-        "extra_info.answer",
-    ),
+    *("generations", "rationale", "explanation", "reasoning", "steps", "cot", "response", "output"),
+    "extra_info.answer",
 )
 SOLUTION_IN_PARTS = ("cot_head", "cot_repeat_steps", "cot_foot")  # Knights-and-Knaves
 ALTERNATIVES = ("solutions", "generations")  # lists of whole solutions; any other list is the steps of one
-QUESTION_PARTS = ("choices", "options", "body", "context", "passage")
-LONGEST_BARE_ANSWER = 120
+LONGEST_BARE_ANSWER, LONGEST_BARE_SOLUTION = 120, 20
 
-_AFTER_HASHES = re.compile(r"####[ \t]*([^\s#].*)(?:\n.*)?\Z")  # on the last line but one at most, unlike a heading
-_CHAT_MARKUP = re.compile(r"<\|[a-z_]+\|>|\[INST\]|<start_of_turn>")
-
-
-def flattened(row: Row, prefix: str = "") -> dict[str, Any]:
-    """By dotted names, whatever their case and spacing."""
-    flat: dict[str, Any] = {}
-    for name, value in row.items():
-        key = prefix + normal_name(name)
-        value = value.replace("\N{NO-BREAK SPACE}", " ") if isinstance(value, str) else value
-        flat |= flattened(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
-    return flat
-
-
-def normal_name(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().casefold())
-
-
-def marked_answer(text: str) -> str | None:
-    """The answer that a worked solution marks, after #### or in a box."""
-    hashes = _AFTER_HASHES.search(text)
-    return last_boxed(text) or (hashes[1].strip() if hashes else None)
+_CHOICE_COLUMN = re.compile(r"((?:option|choice|opt?|answer|ending)_?|)[a-j]|((?:option|choice|opt?|ending)_?)\d")
+_WRONG_CHOICE = re.compile(r"(?:distractor|(?:incorrect|wrong)_answer)(?:s|_?\d)?")
+_CONTEXT = re.compile(
+    r"(?:\w+_)?(?:body|context|passage|paragraph|article|story|document|table|premise|hypothesis|fact|background"
+    r"|scenario|evidence|figure|diagram|input|instruction)s?(?:_?\d|_text|_data)?|(?:pre_|post_)?text|(?:starter_)?code"
+)
+_MEDIA = re.compile(r"(?:\w+[_.])?(?:image|img|picture|photo|video|audio)s?(?:_?\d|_(?:url|path|file|name|base64)s?)?")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Columns:
-    question: str
+    question: Sequence[str]
+    choices: Sequence[str]
     answer: str
     solution: Sequence[str]
+    keep: Sequence[str]
+    question_is_named: bool  # by the user
     answer_is_marked: bool  # the answer column holds worked solutions
-
-    def conversation(self, row: Row) -> list[dict[str, str]]:
-        """Empty if the row has no question."""
-        value = row.get(self.question)
-        if isinstance(value, list) and all(isinstance(turn, Mapping) for turn in value):
-            turns = [{"role": turn["role"], "content": as_text(turn["content"])} for turn in value]
-        else:
-            turns = [{"role": "user", "content": as_text(value)}]
-        if any(_CHAT_MARKUP.search(turn["content"]) for turn in turns):
-            raise ValueError(
-                f"Column {self.question!r} holds one model's chat markup. Name the plain question with --question."
-            )
-        if turns and turns[-1]["role"] != "user":
-            raise ValueError(
-                f"Column {self.question!r} ends with a reply, which the student must not see. Use --question."
-            )
-        return turns if turns and turns[-1]["content"] else []
-
-    def answer_of(self, row: Row) -> str:
-        text = _answer_text(row.get(self.answer))
-        return marked_answer(text) or ("" if self.answer_is_marked else text)
-
-    def solution_of(self, row: Row) -> str:
-        values = ((name, row.get(name)) for name in self.solution)
-        return as_text(
-            [value[:1] if name in ALTERNATIVES and isinstance(value, list) else value for name, value in values]
-        )
+    context: Sequence[str]  # unused, but named as if they held a part of the question
+    media: Sequence[str]
+    left_out: Sequence[str]
 
     def __str__(self) -> str:
         answer = f"{self.answer} (boxed, or after ####)" if self.answer_is_marked else self.answer
-        return f"question: {self.question}; answer: {answer}; solution: {' + '.join(self.solution) or 'none'}"
+        parts = {"question": self.question, "choices": self.choices, "answer": [answer]}
+        parts |= {"solution": self.solution or ["none"], "kept": self.keep}
+        used = "; ".join(f"{part}: {' + '.join(names)}" for part, names in parts.items() if names)
+        left_out = f"\nColumns left out: {', '.join(self.left_out)}. Add them with --question or --keep."
+        return f"Columns used. {used}{left_out if self.left_out else ''}"
 
 
-def _answer_text(value: Any) -> str:
-    if isinstance(value, list):
-        return ", ".join(filter(None, map(_answer_text, value)))
-    if isinstance(value, float) and value == value:
-        return format(Decimal(repr(value)).normalize(), "f")  # 27, not 27.0; 0.00001, not 1e-05
-    return as_text(value)
+class Survey:
+    """What each column holds, counted over all rows. Only the columns in `closely` have their values looked into."""
+
+    def __init__(self, rows: Iterable[Row], closely: set[str]) -> None:
+        filled: dict[str, int] = {}
+        traits: Counter[tuple[str, str]] = Counter()
+        for row in rows:
+            for name, value in row.items():
+                count = filled.setdefault(name, 0)
+                if name not in closely:
+                    if not count and as_text(value):
+                        filled[name] = 1
+                elif text := as_text(value):
+                    filled[name] = count + 1
+                    if not isinstance(value, str) or len(text) > LONGEST_BARE_SOLUTION or "#" in text or "{" in text:
+                        for trait in _traits(value, text):
+                            traits[name, trait] += 1
+        self.names, self._filled, self._traits = list(filled), filled, traits
+        self.listing = f"The columns are: {', '.join(self.names)}."
+
+    def is_filled(self, name: str) -> bool:
+        """Whether any row has a value in the column `name`, or in one of several of that name."""
+        return bool(self._filled.get(name) or self._filled.get(f"{name}#1") or self._filled.get(f"{name}#2"))
+
+    def mostly(self, name: str, trait: str) -> bool:
+        """Whether most values of the column `name` have this `trait`."""
+        return 2 * self._traits[name, trait] > self._filled.get(name, 0)
+
+    def find(self, flag: str, name: str) -> str:
+        """Return the one column that `name` means, or ask for it by `flag`."""
+        if (normal := normal_name(name)) in self.names:
+            return normal
+        if twins := [f"{flag} '{twin}'" for twin in self.names if twin.startswith(f"{normal}#")]:
+            raise ValueError(f"Several columns are named {normal!r}. Say which, from the left: {' or '.join(twins)}.")
+        raise ValueError(f"{flag} {name}: there is no such column. {self.listing}")
 
 
-def choose_columns(
-    rows: Sequence[Row], question: str | None = None, answer: str | None = None, solution: Sequence[str] | None = None
-) -> Columns:
-    """From a sample of flattened rows. What is given is taken as it is."""
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    listing = f"The columns are: {', '.join(names)}."
+def _traits(value: object, text: str) -> list[str]:
+    traits = []
+    if isinstance(value, dict):
+        traits.append("object")
+    if not all(isinstance(part, str) for part in value) if isinstance(value, list) else not isinstance(value, str):
+        traits.append("not text")
+    if "####" in text or "\\boxed" in text or "\\fbox" in text:
+        traits += ["marked", "worked"] if len(text) > 40 or "####" in text else ["marked"]
+    elif len(text) > LONGEST_BARE_SOLUTION:
+        traits.append("sentence")
+        if len(text) > LONGEST_BARE_ANSWER and isinstance(value, str) and not stated_roles(text):
+            traits.append("prose")
+    return traits
 
-    def filled(name: str) -> list[Any]:
-        return [row[name] for row in rows if as_text(row.get(name))]
 
-    def mostly(name: str, holds: Callable[[Any], Any]) -> bool:
-        return 2 * sum(bool(holds(value)) for value in filled(name)) > len(filled(name))
+def choose_columns(rows: Iterable[Row], options: Options) -> Columns:
+    """Decide from all of the flattened `rows`. A column that `options` names is taken as it is."""
+    named = map(normal_name, [options.answer or "", *(options.solution or ())])
+    twins = (f"{name}#{number}" for name in ANSWERS for number in (1, 2))
+    survey = Survey(rows, {*ANSWERS, *SOLUTIONS, *SOLUTION_IN_PARTS, *named, *twins})
+    if not survey.names:
+        raise ValueError("There are no rows.")
 
-    def given(flag: str, name: str) -> str:
-        if normal_name(name) not in names:
-            raise ValueError(f"{flag} {name}: there is no such column. {listing}")
-        return normal_name(name)
+    question = [survey.find("--question", name) for name in options.question or _question(survey)]
+    found = [name for name in _choices(survey) if name not in question]
+    choices = [survey.find("--choices", name) for name in (found if options.choices is None else options.choices)]
+    found = _solution(survey)
+    solution = [survey.find("--solution", name) for name in (found if options.solution is None else options.solution)]
+    answer = survey.find("--answer", options.answer or _answer(survey, bool(choices), solution))
+    if options.choices is None and not choices:
+        wrong = [name for name in survey.names if _WRONG_CHOICE.fullmatch(name) and survey.is_filled(name)]
+        choices = [answer, *wrong] if wrong else []
 
-    if question is None:
-        question = next(filter(filled, QUESTIONS), None)
-        if question is None:
-            raise ValueError(f"Cannot tell which column holds the question. Name it with --question. {listing}")
-        others = (*QUESTION_PARTS, "input") if question == "instruction" else QUESTION_PARTS
-        if parts := [name for name in others if 2 * len(filled(name)) > len(rows)]:
-            raise ValueError(
-                f"Column {parts[0]!r} may hold a part of the question, which {question!r} would then lack. Name a "
-                "column that holds all of it with --question."
-            )
-    question = given("--question", question)
+    is_marked = survey.mostly(answer, "marked")
+    if not solution and options.solution is None and survey.mostly(answer, "worked"):
+        solution = [answer]
+    elif solution == [answer] and not is_marked:
+        solution = []
+    if shown := [name for name in question if name in (answer, *solution)]:
+        raise ValueError(f"--question {shown[0]} would show the student the answer or the solution.")
 
-    if solution is not None:
-        solution = [given("--solution", name) for name in solution]
-    elif all(map(filled, SOLUTION_IN_PARTS)):
-        solution = SOLUTION_IN_PARTS
-    else:
-        solution = [name for name in SOLUTIONS if mostly(name, _is_text)][:1]
-
-    candidates = [given("--answer", answer)] if answer else [*filter(filled, ANSWERS), *solution[-1:]]
-    if not candidates:
-        raise ValueError(f"Cannot tell which column holds the answer. Name it with --answer. {listing}")
-    column = candidates[0]
-    marked = mostly(column, lambda value: marked_answer(as_text(value)))
-    longest = LONGEST_BARE_ANSWER if column in ANSWERS else 20
-    if not (answer or marked or mostly(column, lambda value: len(as_text(value)) <= longest or _is_roles(value))):
-        raise ValueError(
-            f"Column {column!r} reads like a worked solution, with no answer boxed or after ####. Name the column of "
-            f"final answers with --answer. {listing}"
-        )
-    if marked and not solution and mostly(column, lambda value: last_boxed(as_text(value)) is None or len(value) > 40):
-        solution = [column]
+    keep = [survey.find("--keep", name) for name in options.keep or ()]
+    used = [*question, *choices, answer, *solution, *keep, "data_source"]
+    unused = [name for name in survey.names if survey.is_filled(name) and not any(_nest(name, one) for one in used)]
     return Columns(
         question=question,
-        answer=column,
-        solution=solution if marked or solution != [column] else [],
-        answer_is_marked=marked,
+        choices=choices,
+        answer=answer,
+        solution=solution,
+        keep=keep,
+        question_is_named=bool(options.question),
+        answer_is_marked=is_marked,
+        context=[] if options.question else list(filter(_CONTEXT.fullmatch, unused)),
+        media=[name for name in survey.names if _MEDIA.fullmatch(name) and not name.startswith(("has_", "num_"))],
+        left_out=[name for name in unused if name.rpartition(".")[0] not in unused],
     )
 
 
-def _is_text(value: Any) -> bool:
-    return all(isinstance(part, str) for part in (value if isinstance(value, list) else [value]))
+def _nest(one: str, other: str) -> bool:
+    """Whether two columns are the same, or one is a field of the other."""
+    return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
 
 
-def _is_roles(value: Any) -> bool:
-    """One short clause a person, unlike the reasoning that leads there."""
-    return len(as_text(value)) <= 40 * len(stated_roles(as_text(value)))
+def _question(survey: Survey) -> list[str]:
+    question = next(filter(survey.is_filled, QUESTIONS), None)
+    if question is None:
+        raise ValueError(f"Cannot tell which column holds the question. Name it with --question. {survey.listing}")
+    return [question, "input"] if question == "instruction" and survey.is_filled("input") else [question]
+
+
+def _choices(survey: Survey) -> list[str]:
+    if whole := next(filter(survey.is_filled, CHOICES), None):
+        return [whole]
+    series: dict[str, list[str]] = {}
+    for name in sorted(filter(_CHOICE_COLUMN.fullmatch, survey.names)):
+        series.setdefault(name[:-1], []).append(name)
+    return next((names for names in series.values() if len(names) > 1 and names[0][-1] in "a01"), [])
+
+
+def _solution(survey: Survey) -> list[str]:
+    if all(map(survey.is_filled, SOLUTION_IN_PARTS)):
+        return list(SOLUTION_IN_PARTS)
+    return [name for name in SOLUTIONS if survey.is_filled(name) and not survey.mostly(name, "not text")][:1]
+
+
+def _answer(survey: Survey, has_choices: bool, solution: list[str]) -> str:
+    names = (*ANSWERS, *CHOSEN) if has_choices else ANSWERS
+    candidates = [name for name in names if survey.is_filled(name) and not survey.mostly(name, "object")]
+    column = next(iter([*candidates, *solution[-1:]]), None)
+    if column is None:
+        raise ValueError(f"Cannot tell which column holds the answer. Name it with --answer. {survey.listing}")
+    if not (candidates and has_choices) and survey.mostly(column, "prose" if candidates else "sentence"):
+        raise ValueError(
+            f"Column {column!r} reads like a worked solution, with no answer boxed or after ####. Name the column of "
+            f"final answers with --answer. {survey.listing}"
+        )
+    return column

@@ -1,17 +1,18 @@
-"""Where `prepare` reads rows from: the paper's data sets, the hub, or a local file."""
+"""Where `prepare` reads rows from: the paper's data sets, the hub, or local files."""
 
-import csv
-import json
-import warnings
-from collections.abc import Callable, Iterator
-from glob import escape
+import glob
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import datasets
-import pandas as pd
+from fsspec.utils import infer_compression
 
+from gift_verl.rows import Row
+from gift_verl.tasks.names import flattened
 from gift_verl.tasks.parquet import parquet_rows
+from gift_verl.tasks.text_files import NamesQuestion, Table, json_rows
 
 PAPER_REPOSITORY = "Leyiii/RLCSD"
 PAPER_FILES = {
@@ -23,85 +24,97 @@ PAPER_FILES = {
     "kk_4to8_test+kk_9+kk_10+kk_11": "val.parquet",
 }
 ALIASES = {"deepmath": "zwhe99/DeepMath-103K"}
+FORMATS = (".parquet", ".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+# Words in a file's path that keep it out of a folder's train split.
+_HELD_OUT = {
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
+    **dict.fromkeys(("validation", "valid", "val", "dev"), "validation"),
+}
 
-Row = dict[str, Any]
+
+@dataclass(frozen=True)
+class Source:
+    """One file, or one split of a hub data set. Its rows can be read more than once."""
+
+    read: Callable[[], Iterable[Row]]
+    delimiter: str | None = None  # of a CSV or TSV file
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(flattened, self.read())
 
 
-def read_rows(source: str, subset: str | None = None, split: str | None = None) -> Iterator[Row]:
+def local_files(source: str, subset: str | None, split: str | None) -> list[Path]:
+    """List the files that `source` names: itself, a glob's matches, or a folder's `subset` and `split`.
+
+    The list is empty for a hub data set.
+    """
     path = Path(source).expanduser()
-    try:
-        if path.is_file() or path.suffix.lower() in READERS:
-            yield from _file_rows(path)
-        else:
-            yield from _hub_rows(source, subset, split)
-    except UnicodeError as error:
-        raise ValueError(f"{source} is not UTF-8 text. Save it as UTF-8. ({error})") from None
-    except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-        raise ValueError(f"A row of {source} does not fit its first line, which must be the header: {error}") from None
+    if source in PAPER_FILES or source in ALIASES:
+        return []
+    if path.is_dir():
+        return _folder_files(path / (subset or ""), split)
+    if not (path.exists() or glob.has_magic(source) or _format(path) in FORMATS):
+        return []
+    if subset or split:
+        raise ValueError(f"--subset and --split choose from a hub data set or a folder, and {source} is neither.")
+    matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+    if not (files := [match for match in matches if match.is_file()]):
+        raise FileNotFoundError(f"There is no file {path}.")
+    return files
 
 
-def _hub_rows(source: str, subset: str | None, split: str | None) -> datasets.Dataset:
-    if source in PAPER_FILES:
-        return datasets.load_dataset(PAPER_REPOSITORY, data_files=f"{source}/{PAPER_FILES[source]}", split="train")
-    splits = datasets.load_dataset(ALIASES.get(source, source), subset)
-    split = split or ("train" if "train" in splits or len(splits) > 1 else next(iter(splits)))
+def _folder_files(folder: Path, split: str | None) -> list[Path]:
+    found = sorted(file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+    visible = [file for file in found if not any(part.startswith(".") for part in file.parts)]
+    splits = {file: _split_of(file, split) for file in visible if _format(file) in FORMATS}
+    if not splits:
+        raise FileNotFoundError(f"{folder} holds no file whose name ends in one of: {', '.join(FORMATS)}.")
+    split = _chosen_split(str(folder), _HELD_OUT.get(split or "", split), sorted(set(splits.values())))
+    for file in visible:
+        if splits.get(file) != split:
+            print(f"Not read: {file} ({f'--split {splits[file]}' if file in splits else 'of no known format'})")
+    return [folder / file for file in splits if splits[file] == split]
+
+
+def _split_of(file: Path, asked: str | None) -> str:
+    path = str(file).casefold()
+    if asked and asked not in (*_HELD_OUT, "train") and asked.casefold() in path:
+        return asked
+    return next((_HELD_OUT[word] for word in re.findall("[a-z]+", path) if word in _HELD_OUT), "train")
+
+
+def _chosen_split(source: str, asked: str | None, splits: list[str]) -> str:
+    split = asked or (splits[0] if len(splits) == 1 else "train")
     if split not in splits:
         raise ValueError(f"{source} has no split {split!r}. Pass --split with one of: {', '.join(splits)}.")
     print(f"Split: {split}")
-    return splits[split]
+    return split
 
 
-def _file_rows(path: Path) -> Iterator[Row]:
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}.")
-    if path.suffix.lower() not in READERS:
-        raise ValueError(f"Cannot tell the format of {path}. Its name must end in one of: {', '.join(READERS)}.")
-    return READERS[path.suffix.lower()](path)
+def _format(path: Path) -> str:
+    return Path(path.stem if infer_compression(path.name) else path).suffix.lower()
 
 
-def _csv_rows(path: Path) -> Iterator[Row]:
-    options = {"data_files": escape(str(path)), "split": "train", "streaming": True, **_csv_options(path)}
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", pd.errors.ParserWarning)  # pandas would drop the cells past the header's
-        yield from datasets.load_dataset("csv", **options)
+def file_source(path: Path, names_question: NamesQuestion) -> Source:
+    """Open the file at `path`. `names_question` finds the header of a table, and the rows of a JSON document."""
+    suffix = _format(path)
+    if suffix not in FORMATS:
+        raise ValueError(f"Cannot tell the format of {path}. Its name must end in one of: {', '.join(FORMATS)}.")
+    if suffix == ".parquet":
+        return Source(partial(parquet_rows, path))
+    if suffix in (".csv", ".tsv"):
+        table = Table(path, names_question)
+        return Source(table.__iter__, table.delimiter)
+    return Source(partial(json_rows, path, names_question))
 
 
-def _csv_options(path: Path) -> dict[str, Any]:
-    """Every cell is read as text, so that 025, 1/2 and NA stay what they are."""
-    with path.open(encoding="utf-8-sig") as file:
-        header = next((line for line in file if line.strip()), "")
-    separator = max(",;\t|", key=lambda candidate: len(next(csv.reader([header], delimiter=candidate), [])))
-    options = {
-        "sep": separator,
-        "encoding": "utf-8-sig",
-        "index_col": False,
-        "na_filter": False,
-        "skipinitialspace": True,
-    }
-    columns = pd.read_csv(path, nrows=0, **options).columns
-    return options | {"chunksize": 500, "features": datasets.Features(dict.fromkeys(columns, datasets.Value("string")))}
+def hub_source(source: str, subset: str | None, split: str | None) -> Source:
+    """Download the `subset` and `split` of the hub data set `source`, or one of the paper's."""
+    import datasets  # only here, since it takes seconds
 
-
-def _json_rows(path: Path) -> Iterator[Row]:
-    """Not through `datasets`, which gives a column one type: "2024-01-02" becomes a time, and 10**17 + 1 a float."""
-    with path.open(encoding="utf-8-sig") as file:
-        first = next((line.strip() for line in file if line.strip()), "{}")
-        file.seek(0)
-        texts = enumerate(file, 1) if first.startswith("{") and first.endswith("}") else [(1, file.read())]
-        for number, text in texts:
-            try:
-                value = json.loads(text) if text.strip() else []
-            except json.JSONDecodeError as error:
-                line = number + error.lineno - 1 if text.count("\n") > 1 else number
-                raise ValueError(f"Line {line} of {path} is not valid JSON: {error.msg}.") from None
-            for row in value if isinstance(value, list) else [value]:
-                if not isinstance(row, dict):
-                    raise ValueError(f"{path} must hold JSON objects, one a line or in one list, not {row!r:.60}.")
-                yield row
-
-
-READERS: dict[str, Callable[[Path], Iterator[Row]]] = {
-    ".parquet": parquet_rows,
-    **dict.fromkeys((".jsonl", ".ndjson", ".json"), _json_rows),
-    **dict.fromkeys((".csv", ".tsv"), _csv_rows),
-}
+    if source in PAPER_FILES:
+        rows = datasets.load_dataset(PAPER_REPOSITORY, data_files=f"{source}/{PAPER_FILES[source]}", split="train")
+    else:
+        splits = datasets.load_dataset(ALIASES.get(source, source), subset)
+        rows = splits[_chosen_split(source, split, list(splits))]
+    return Source(lambda: (row for batch in rows.with_format("arrow").iter(256) for row in batch.to_pylist()))
