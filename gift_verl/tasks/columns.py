@@ -78,7 +78,8 @@ class Survey:
                         for trait in _traits(value, text):
                             traits[name, trait] += 1
         self.names, self._filled, self._traits = list(filled), filled, traits
-        self.listing = f"The columns are: {', '.join(self.names)}."
+        listed = (name if count else f"{name} (empty)" for name, count in filled.items())
+        self.listing = f"The columns are: {', '.join(listed)}."
 
     def is_filled(self, name: str) -> bool:
         """Whether any row has a value in the column `name`, or in one of several of that name."""

@@ -73,7 +73,7 @@ class Converter:
         """Raise ValueError if rows were incomplete, unless the user asked to skip those."""
         if self._incomplete and not self._options.skip_incomplete:
             lacks = "; ".join(
-                f"{len(numbers)} rows have {lack} (data rows {', '.join(map(str, numbers[:15]))})"
+                f"{len(numbers)} of the rows had {lack} (data rows {', '.join(map(str, numbers[:15]))})"
                 for lack, numbers in self._incomplete.items()
             )
             raise ValueError(

@@ -20,6 +20,7 @@ _ALSO = re.compile(r"\W*(?:,|\band\b|\bor\b)\W*(?:[a-zA-Z](?:_\{?\d\}?)? ?=\W*)?
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#ERROR!"}
 _TABLE_GAPS = {"N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "\\N"}  # NA and None can be answers
 _GROUPED = re.compile(r"([^\w.,(\[{]*)(\d+(?:[. ]\d{3})*(?:,\d+)?)((?:[eE][-+]?\d+)?[^\d.,]*)")
+_ACCOUNTING_MINUS = re.compile(r"\(\d+(?:,\d{3})*\.\d+\)|\(\d+\)|[\d.,]+-")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -58,6 +59,11 @@ class AnswerReader:
             return marked
         if self.is_marked or self.is_gap(text):
             return ""
+        if self.delimiter and self.options.decimal != "point" and _ACCOUNTING_MINUS.fullmatch(text):
+            raise ValueError(
+                f"The answer {text} may be a spreadsheet's negative number. Write it with a minus in front, or pass "
+                "--decimal point to keep answers as they are."
+            )
         return self._with_decimal_point(text) if isinstance(value, str) and ("," in text or "." in text) else text
 
     def is_gap(self, text: str) -> bool:

@@ -37,5 +37,7 @@ class KeptColumns:
 
     def of(self, row: Row) -> dict[str, object]:
         """Return the kept fields of `row`."""
+        if not self._columns:
+            return {}
         kept = {field: row.get(column) for field, column in self._columns.items()}
         return kept | {field: json.dumps(kept[field], ensure_ascii=False, default=str) for field in self._as_json}

@@ -53,8 +53,7 @@ def prepare(source: str, out: Path, options: Options) -> None:
                 "data_source": options.name or as_text(row.get("data_source")) or name,
                 "prompt": problem.prompt,
                 "reward_model": {"style": "rule", "ground_truth": problem.answer},
-                "extra_info": {"index": index, "problem": problem.question, "solution": problem.solution}
-                | (kept.of(row) if options.keep else {}),
+                "extra_info": dict(kept.of(row), index=index, problem=problem.question, solution=problem.solution),
             }
             for index, row, problem in _problems(sources, options, counts)
         )

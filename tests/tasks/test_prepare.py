@@ -118,6 +118,8 @@ def test_json_answers_keep_their_form_whatever_their_neighbours_are(convert):
         (b'question,answer\n"Q,1\nA 5" nail,2\n', ".csv", "quote that opens a cell on line 2"),
         (b"question,answer,solution\nP,1,\nQ, R,1,\n", ".csv", "Line 3 .* more cells"),
         (b"", ".csv", "no rows"),
+        (b"question,answer\nQ,(7)\n", ".csv", "negative number"),
+        (b"question,answer\n,1\n", ".csv", r"question \(empty\)"),
         ([{"prompt": "<|im_start|>user\nQ", "answer": "1"}], ".jsonl", "chat markup"),
         ([{"question": "Q", "answer": "1"}, {"question": "R", "answer": None}], ".jsonl", r"data rows 2\).*--skip-inc"),
         (b"question,answer\nQ,1,000\n", ".csv", "Line 2 .* more cells"),
