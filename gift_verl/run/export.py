@@ -1,41 +1,133 @@
-"""A verl checkpoint -> a plain Hugging Face model."""
+"""`gift-verl export`: a verl checkpoint as a plain Hugging Face model, which is kept only if it is the actor."""
 
-import io
-import shutil
-from contextlib import redirect_stderr, redirect_stdout
+import gc
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import torch
+from peft import PeftModel
+from torch import Tensor, nn
+from transformers import GenerationConfig, PreTrainedModel
+from transformers.utils.logging import disable_progress_bar
+from verl.utils.model import get_hf_auto_model_class
 
-def find_checkpoint(path: Path) -> Path | None:
-    """The `actor` folder, given that folder, its `global_step_N`, or the run's folder for the latest step."""
-    tracker = path / "latest_checkpointed_iteration.txt"
-    if tracker.is_file():
-        path = path / f"global_step_{tracker.read_text().strip()}"
-    return next((folder for folder in (path, path / "actor") if (folder / "fsdp_config.json").is_file()), None)
+from gift_verl.files import written_whole
+from gift_verl.run.checkpoints import find_checkpoint
+from gift_verl.run.rebuild import Rebuilt, from_checkpoint, nested_configs
+
+MERGE_TOLERANCE = 1e-4  # relative, on float32 logits
 
 
-def export(checkpoint: Path, out: Path, trust_remote_code: bool = False) -> None:
-    """In bfloat16, with a LoRA adapter merged in. Works whatever number of ranks saved it."""
-    actor = find_checkpoint(checkpoint)
+def export(
+    checkpoint: Path,
+    out: Path,
+    trust_remote_code: bool = False,
+    dtype: str = "bfloat16",
+    run_config: Path | None = None,
+) -> None:
+    """Write the actor of `checkpoint` to the new or empty folder `out`, with its adapter merged in.
+
+    `checkpoint` is a `global_step_N` folder, or a run's folder for its latest. `trust_remote_code` lets the model's own
+    code run. `dtype` names the precision of the weights. `run_config` is the YAML config of the run, for a checkpoint
+    that does not describe itself and has no `config.yaml` beside it. A refusal is a ValueError, and writes nothing.
+    """
+    actor, out = find_checkpoint(checkpoint), out.expanduser()
     if actor is None:
         raise ValueError(f"{checkpoint} holds no checkpoint. Give a run's folder, or one of its global_step_N folders.")
-    if out.exists() and any(out.iterdir()):
-        raise ValueError(f"{out} is not empty. Choose another --out.")
-    from peft import PeftModel
-    from transformers import AutoModelForCausalLM
-    from verl.model_merger.base_model_merger import ModelMergerConfig
-    from verl.model_merger.fsdp_model_merger import FSDPModelMerger
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise ValueError(f"{out} exists and is not an empty folder. Choose another --out.")
+    disable_progress_bar()
+    precision = getattr(torch, dtype)
+    with _filled_whole(out) as folder:
+        write_model(
+            from_checkpoint(actor, precision, trust_remote_code, run_config), folder, precision, trust_remote_code
+        )
+    print(f"Exported {actor.parent} to {out}")
 
-    out.mkdir(parents=True, exist_ok=True)
-    paths = {"local_dir": str(actor), "target_dir": str(out), "hf_model_config_path": str(actor / "huggingface")}
-    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-        FSDPModelMerger(
-            ModelMergerConfig("merge", "fsdp", trust_remote_code=trust_remote_code, **paths)
-        ).merge_and_save()
-    if (adapter := out / "lora_adapter").is_dir():  # verl leaves it beside the base weights, where loaders miss it
-        base = AutoModelForCausalLM.from_pretrained(out, trust_remote_code=trust_remote_code)
-        merged = PeftModel.from_pretrained(base, adapter).merge_and_unload()
-        shutil.rmtree(adapter)
-        for stale in out.glob("model*.safetensors*"):
-            stale.unlink()
-        merged.save_pretrained(out)
+
+def write_model(actor: Rebuilt, folder: Path, dtype: torch.dtype, trust_remote_code: bool) -> None:
+    """Save `actor` in `folder` with weights of `dtype`, and raise ValueError unless transformers reads them back.
+
+    This uses `actor` up. `trust_remote_code` lets the model's own code run.
+    """
+    model = _merged(actor.model) if isinstance(actor.model, PeftModel) else actor.model
+    _tie_if_equal(model)
+    for weight in model.parameters():
+        weight.data = weight.data.to(dtype)
+    for config in nested_configs(model.config):
+        config.dtype = dtype
+    model.generation_config = GenerationConfig()  # a stand-in, since save_pretrained refuses some that load well
+    model.save_pretrained(folder)
+    (folder / "generation_config.json").unlink()
+    for name, contents in actor.files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(contents)
+
+    expected, auto_class = _checksums(model, dtype), get_hf_auto_model_class(model.config)
+    del model, actor.model  # so that only one copy is in memory
+    gc.collect()
+    found = _checksums(auto_class.from_pretrained(folder, trust_remote_code=trust_remote_code), dtype)
+    if wrong := sorted({name for name, _ in expected.items() ^ found.items()}):
+        raise ValueError(f"transformers loads {len(wrong)} weights differently than it saved them, such as {wrong[0]}.")
+
+
+def _merged(model: PeftModel) -> PreTrainedModel:
+    """The base model with the adapter folded into its weights, if that leaves the logits as they were."""
+    # A head that is tied to the embeddings must not take on their adapter.
+    head = model.get_base_model().get_output_embeddings()
+    head = getattr(head, "base_layer", head)
+    if isinstance(head, nn.Linear):
+        head.weight = nn.Parameter(head.weight.detach().clone(), requires_grad=False)
+    before = _probe(model)
+    try:
+        merged = model.merge_and_unload(safe_merge=True)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise ValueError(f"This adapter cannot be merged into a plain model: {error}") from None
+    # The median row, since rounding can send the odd token to another expert.
+    change = ((_probe(merged) - before).norm(dim=1) / before.norm(dim=1)).median()
+    if not change < MERGE_TOLERANCE:
+        raise ValueError(f"This adapter cannot be merged into a plain model: that changes the logits by {change:.2%}.")
+    return merged
+
+
+@torch.no_grad()
+def _probe(model: PreTrainedModel | PeftModel) -> Tensor:
+    """The logits for a few rows of tokens, each row flattened."""
+    tokens = torch.randint(256, (5, 6), generator=torch.Generator().manual_seed(0))
+    try:
+        return model(input_ids=tokens, use_cache=False).logits.flatten(1)
+    except (RuntimeError, ValueError) as error:
+        raise ValueError(
+            "The merged adapter is checked on the CPU, where this model does not run. If it chose GPU kernels, run "
+            f"gift-verl export with CUDA_VISIBLE_DEVICES set to nothing. The cause: {error}"
+        ) from None
+
+
+def _tie_if_equal(model: PreTrainedModel) -> None:
+    """An adapter on the head or on the embeddings parts the two, and the config must then say so."""
+    if not getattr(model.config, "tie_word_embeddings", False):
+        return
+    if torch.equal(model.get_input_embeddings().weight, model.get_output_embeddings().weight):
+        model.get_output_embeddings().weight = model.get_input_embeddings().weight
+    else:
+        model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
+
+
+def _checksums(model: PreTrainedModel, dtype: torch.dtype) -> dict[str, int]:
+    weights = ((name, weight.to(dtype).flatten()) for name, weight in model.state_dict().items())
+    return {name: zlib.crc32(weight.view(torch.uint8).numpy().data) for name, weight in weights}
+
+
+@contextmanager
+def _filled_whole(out: Path) -> Iterator[Path]:
+    """`written_whole`, except that a folder which exists stays in its place: it may be mounted, or be in use."""
+    target = out / "model" if out.exists() else out
+    with written_whole(target) as folder:
+        yield folder
+    if target != out:
+        for file in sorted(target.iterdir(), key=lambda file: file.name == "config.json"):  # without it nothing loads
+            os.replace(file, out / file.name)
+        target.rmdir()
