@@ -15,6 +15,8 @@ from transformers import GenerationConfig
 from transformers.utils import cached_file
 from verl.utils.device import get_device_id
 
+from gift_verl.run_folder import read_versioned
+
 if TYPE_CHECKING:
     from verl.workers.engine import FSDPEngine
 
@@ -40,13 +42,9 @@ class RebuildRecord:
         file = directory / RECORD
         if not file.exists():
             return None
-        try:
-            fields = json.loads(file.read_text(encoding="utf-8"))
-            if (version := fields.pop("format_version")) <= FORMAT_VERSION:
-                return cls(**fields)
-        except (ValueError, TypeError, KeyError) as error:
-            raise ValueError(f"{file} is damaged ({error}). Use another checkpoint.") from None
-        raise ValueError(f"{file} has format {version}. Upgrade gift_verl to read it.")
+        fields = read_versioned(file, FORMAT_VERSION)
+        del fields["format_version"]
+        return cls(**fields)
 
 
 def write_rebuild_record(directory: Path, engine: "FSDPEngine") -> None:

@@ -1,14 +1,15 @@
 """`gift-verl export`: a verl checkpoint as a plain Hugging Face model, which is kept only if it is the actor."""
 
 import gc
-import os
+import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 import torch
-from peft import PeftModel
+from peft import LoraModel, PeftModel
 from torch import Tensor, nn
 from transformers import GenerationConfig, PreTrainedModel
 from transformers.utils.logging import disable_progress_bar
@@ -53,8 +54,10 @@ def write_model(actor: Rebuilt, folder: Path, dtype: torch.dtype, trust_remote_c
 
     This uses `actor` up. `trust_remote_code` lets the model's own code run.
     """
+    was_tied = getattr(actor.model.config, "tie_word_embeddings", False)  # merging may change this
     model = _merged(actor.model) if isinstance(actor.model, PeftModel) else actor.model
-    _tie_if_equal(model)
+    if was_tied:
+        _tie_if_equal(model)
     for weight in model.parameters():
         weight.data = weight.data.to(dtype)
     for config in nested_configs(model.config):
@@ -77,13 +80,16 @@ def write_model(actor: Rebuilt, folder: Path, dtype: torch.dtype, trust_remote_c
 def _merged(model: PeftModel) -> PreTrainedModel:
     """The base model with the adapter folded into its weights, if that leaves the logits as they were."""
     # A head that is tied to the embeddings must not take on their adapter.
-    head = model.get_base_model().get_output_embeddings()
+    base: PreTrainedModel = model.get_base_model()
+    head = base.get_output_embeddings()
     head = getattr(head, "base_layer", head)
     if isinstance(head, nn.Linear):
         head.weight = nn.Parameter(head.weight.detach().clone(), requires_grad=False)
     before = _probe(model)
     try:
-        merged = model.merge_and_unload(safe_merge=True)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*tie_word_embeddings")  # _tie_if_equal settles that
+            merged = cast(LoraModel, model.base_model).merge_and_unload(safe_merge=True)
     except (RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"This adapter cannot be merged into a plain model: {error}") from None
     # The median row, since rounding can send the odd token to another expert.
@@ -108,12 +114,10 @@ def _probe(model: PreTrainedModel | PeftModel) -> Tensor:
 
 def _tie_if_equal(model: PreTrainedModel) -> None:
     """An adapter on the head or on the embeddings parts the two, and the config must then say so."""
-    if not getattr(model.config, "tie_word_embeddings", False):
-        return
-    if torch.equal(model.get_input_embeddings().weight, model.get_output_embeddings().weight):
-        model.get_output_embeddings().weight = model.get_input_embeddings().weight
-    else:
-        model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
+    embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
+    if tied := torch.equal(embeddings.weight, head.weight):
+        head.weight = embeddings.weight
+    model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = tied
 
 
 def _checksums(model: PreTrainedModel, dtype: torch.dtype) -> dict[str, int]:
@@ -129,5 +133,5 @@ def _filled_whole(out: Path) -> Iterator[Path]:
         yield folder
     if target != out:
         for file in sorted(target.iterdir(), key=lambda file: file.name == "config.json"):  # without it nothing loads
-            os.replace(file, out / file.name)
+            file.replace(out / file.name)
         target.rmdir()

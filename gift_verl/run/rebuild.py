@@ -25,6 +25,7 @@ from gift_verl.plugin.rebuild_record import (
     frozen_checksum,
 )
 from gift_verl.run.checkpoints import joined_weights
+from gift_verl.run_folder import RunFolder
 
 ADAPTER_SUMMARY = "lora_train_meta.json"  # verl's: the rank and alpha, and no more
 
@@ -68,7 +69,8 @@ def from_checkpoint(actor: Path, dtype: torch.dtype, trust_remote_code: bool, ru
         needed = {name for name, weight in model.named_parameters() if weight.requires_grad}
         if unsaved := sorted(needed - weights.keys()):
             raise ValueError(
-                f"{unsaved[0]} was trained, but actor_rollout_ref.actor.checkpoint.save_lora_only left it out of {actor}."
+                f"{unsaved[0]} was trained, but actor_rollout_ref.actor.checkpoint.save_lora_only left it out of "
+                f"{actor}."
             )
         weights = model.state_dict() | weights
     else:
@@ -146,13 +148,14 @@ def _record_from_run_config(actor: Path, run_config: Path | None) -> RebuildReco
         (actor / ADAPTER_SUMMARY).exists(),
         (actor / "huggingface" / GENERATION_CONFIG).exists(),
     )
-    file = run_config or actor.resolve().parents[1] / "config.yaml"
+    file = run_config or RunFolder(actor.resolve().parent.parent).config_file
     if run_config is None and not file.is_file():
         if has_stop_tokens and not has_adapter:
             return RebuildRecord({})
         raise ValueError(
-            f"{actor} lacks {'the settings of its adapter' if has_adapter else 'its generation config'}. Export it with "
-            "--run-config FILE.yaml, the config of its run. Stock verl keeps that in outputs/DATE/TIME/.hydra/config.yaml."
+            f"{actor} lacks {'the settings of its adapter' if has_adapter else 'its generation config'}. Export it "
+            "with --run-config FILE.yaml, the config of its run. Stock verl keeps that in "
+            "outputs/DATE/TIME/.hydra/config.yaml."
         )
     try:
         model = OmegaConf.load(file).actor_rollout_ref.model

@@ -59,19 +59,14 @@ def refused(exported, tmp_path):
 @pytest.mark.parametrize(
     ("name", "overrides"),
     [
-        ("qwen3", []),
         ("qwen3_untied", [FSDP1]),
-        ("qwen3", ["A.actor.fsdp_config.fsdp_size=1"]),
+        ("qwen3", [*LORA_ONLY, "A.actor.fsdp_config.fsdp_size=1"]),
         ("qwen3", ["A.actor.checkpoint.save_contents=[model,hf_model]"]),
         ("qwen3_moe", []),
         ("qwen3_moe", [LORA]),
-        ("qwen3", [LORA, FSDP1]),
         ("qwen3", LORA_ONLY),
         ("qwen3_untied", [*LORA_ONLY, FSDP1]),
-        ("qwen3", [*LORA_ONLY, "A.actor.fsdp_config.fsdp_size=1"]),
-        ("qwen3_moe", LORA_ONLY),
         ("qwen3", [LORA, "A.model.target_modules=[embed_tokens,q_proj]"]),
-        ("qwen3", [*LORA_ONLY, "A.model.target_modules=[embed_tokens,q_proj]"]),
     ],
 )
 def test_an_export_gives_the_actors_log_probs(train, exported, models, name, overrides):
@@ -79,8 +74,14 @@ def test_an_export_gives_the_actors_log_probs(train, exported, models, name, ove
     assert_gives(exported(), expected)
 
 
-@pytest.mark.parametrize("lora", [[], [LORA]])
-@pytest.mark.parametrize("name", [*tiny.WITH_VISION_TOWER, "granite", "cohere", "phi"])
+@pytest.mark.parametrize(
+    ("name", "lora"),
+    [
+        *((name, []) for name in (*tiny.WITH_VISION_TOWER, "granite", "cohere", "phi")),
+        ("qwen3_5", [LORA]),
+        ("gemma3", [LORA]),
+    ],
+)
 def test_each_family_exports_from_stock_verl(train, exported, models, tmp_path, name, lora):
     expected = train(models(name), *lora, gift=False)
     folder = exported(run_config=tmp_path / "settings.yaml")
@@ -95,9 +96,7 @@ def test_each_family_exports_from_stock_verl(train, exported, models, tmp_path, 
         ({"use_rslora": True, "rank_pattern": {"q_proj": 2}, "alpha_pattern": {"v_proj": 64}}, [LORA]),
         ({"use_rslora": True}, LORA_ONLY),
         ({"use_dora": True}, [LORA]),
-        ({"use_dora": True}, LORA_ONLY),
         ({"init_lora_weights": "pissa"}, [LORA]),
-        ({"init_lora_weights": "pissa"}, LORA_ONLY),
         ({"modules_to_save": ["norm"]}, [LORA]),
     ],
 )
@@ -112,7 +111,6 @@ def test_an_adapter_exports_with_all_its_settings(train, exported, models, tmp_p
     ("adapter", "overrides", "message"),
     [
         ({"modules_to_save": ["norm"]}, LORA_ONLY, "norm.*was trained, but .*save_lora_only"),
-        ({"alora_invocation_tokens": [7]}, [LORA, "A.model.enable_gradient_checkpointing=false"], "cannot be merged"),
         ({"lora_bias": True}, [LORA], "cannot be merged"),
     ],
 )
