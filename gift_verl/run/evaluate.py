@@ -1,74 +1,85 @@
-"""`gift-verl eval`: verl's validation alone, on a hub model or a checkpoint."""
+"""`gift-verl eval`: verl's validation alone, on a model, an adapter or a checkpoint."""
 
-import asyncio
-import inspect
+import io
 import json
 import re
 import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
-from functools import cache
+from itertools import count
 from pathlib import Path
-from typing import Any
 
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, open_dict
 from rich.console import Console
 
-from gift_verl.report.benchmark_scores import benchmark_scores, scores_table
+from gift_verl.files import written_whole
+from gift_verl.outputs import require_replaceable
+from gift_verl.public_settings import Censor
+from gift_verl.report.benchmark_scores import benchmark_scores, read_responses, scores_tables
+from gift_verl.report.comparison import EVAL_RESULT, Result, describe
 from gift_verl.run.errors import refusals_as_messages
-from gift_verl.run.export import export, find_checkpoint
+from gift_verl.run.eval_subject import Subject, choose_subject
 from gift_verl.run.launch import launch, run_directory
 from gift_verl.run.naming import name_run
+from gift_verl.run.overrides import typed_keys
 from gift_verl.run.recipes import typed_command, was_overridden
 from gift_verl.run.validation import require_devices, validate
 
 
 def evaluate(config: DictConfig, model: str | None = None, out: Path | None = None) -> None:
+    """Score `model`, or else the latest checkpoint of the run in `config`, and write the result to `out`."""
     name_run(config)
-    with refusals_as_messages():
-        checkpoint = _checkpoint(config, model)
-    subject = str(checkpoint.parent) if checkpoint else model or config.actor_rollout_ref.model.path
-    label = re.sub(r"[^\w.-]+", "_", Path(subject).name)
-    directory = run_directory(config) / "eval" / f"{label}-{datetime.now():%Y%m%d-%H%M%S}"
-    _validation_only(config, directory)
-    validate(config)
-    require_devices(config)
-    _label_scores_by_benchmark(config)
+    censor = Censor().learn(config)  # now, while the config still shows what it takes from the environment
+    with _refusals_censored(censor):
+        if out is not None:
+            require_replaceable(out := out.expanduser(), EVAL_RESULT)
+        subject = choose_subject(config, model, typed_keys())
+        directory = _new_folder(run_directory(config) / "eval", subject, censor)
+        _validation_only(config, directory)
+        validate(config)
+        require_devices(config)
+        from gift_verl.run.labelled_rewards import label_rewards  # only now, since `validate` chooses verl's platform
 
-    sampling = config.actor_rollout_ref.rollout.val_kwargs
-    settings = {key: sampling[key] for key in ("n", "temperature", "top_p", "top_k")}
-    settings["max_response_length"] = config.data.max_response_length
-    print(f"Evaluating {subject} with {', '.join(f'{key}={value}' for key, value in settings.items())}")
-    directory.mkdir(parents=True)
-    with tempfile.TemporaryDirectory(dir=directory.resolve()) as weights:  # there, so that every node sees it
-        if checkpoint:
-            export(checkpoint, Path(weights), config.actor_rollout_ref.model.trust_remote_code)
-        config.actor_rollout_ref.model.path = weights if checkpoint else subject
-        launch(config, show_line=lambda console, line: None)
+        label_rewards(config)
+        problems, sampling = _survey_problems(config)
 
-    responses = [json.loads(line) for line in (directory / "0.jsonl").open(encoding="utf-8")]
-    result = {
-        "command": typed_command(),
-        "model": subject,
-        "sampling": settings,
-        **benchmark_scores(responses, sampling.n),
-    }
-    out = out or directory / "eval.json"
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(json.dumps(result, indent=1) + "\n")
-    Console().print(scores_table(result, sampling.n))
-    print(f"Wrote {out}")
+        settings = ", ".join(f"{key}={value}" for key, value in sampling.items())
+        print(censor(f"Evaluating {describe(subject.model, subject.adapter)} with {settings}"))
+        directory.mkdir(parents=True)
+        with tempfile.TemporaryDirectory(dir=directory.resolve()) as weights:  # there, so that every node sees it
+            subject.write_weights(config, Path(weights))
+            launch(config, show_line=lambda console, line: None)
+
+        samples = config.actor_rollout_ref.rollout.val_kwargs.n
+        result: Result = {
+            "command": censor(typed_command()),
+            "model": censor(subject.model),
+            "adapter": subject.adapter and censor(subject.adapter),
+            "sampling": sampling,
+            **benchmark_scores(read_responses(directory / "0.jsonl"), problems, samples),
+        }
+        Console().print(*scores_tables(result, samples))
+        out = out or directory / "eval.json"
+        with written_whole(out) as partial:
+            partial.write_text(json.dumps(result, indent=1) + "\n")
+    print(censor(f"Wrote {out}"))
 
 
-def _checkpoint(config: DictConfig, model: str | None) -> Path | None:
-    """The one that `model` names, or else the one that `train` would resume from."""
-    trainer = config.trainer
-    if model is None and trainer.resume_mode != "resume_path":
-        return find_checkpoint(run_directory(config)) if trainer.resume_mode == "auto" else None
-    path = Path(model or trainer.resume_from_path).expanduser()
-    checkpoint = find_checkpoint(path)
-    if checkpoint is None and (model is None or (path.is_dir() and not (path / "config.json").exists())):
-        raise ValueError(f"{path} holds neither a checkpoint nor a Hugging Face model.")
-    return checkpoint
+@contextmanager
+def _refusals_censored(censor: Censor) -> Iterator[None]:
+    try:
+        with refusals_as_messages():
+            yield
+    except SystemExit as refusal:
+        raise SystemExit(censor(refusal.code) if isinstance(refusal.code, str) else refusal.code) from None
+
+
+def _new_folder(parent: Path, subject: Subject, censor: Censor) -> Path:
+    label = re.sub(r"[^\w.-]+", "_", Path(censor(subject.adapter or subject.model)).name)
+    name = f"{label}-{datetime.now():%Y%m%d-%H%M%S}"
+    return next(folder for n in count(1) if not (folder := parent / (name if n == 1 else f"{name}-{n}")).exists())
 
 
 def _validation_only(config: DictConfig, directory: Path) -> None:
@@ -84,28 +95,44 @@ def _validation_only(config: DictConfig, directory: Path) -> None:
             "trainer": {"val_only": True, "val_before_train": True, "resume_mode": "disable"}
             | dict.fromkeys(("default_local_dir", "validation_data_dir"), str(directory.resolve())),
             # verl loads training rows even so. Dropping an overlong problem would change the benchmark.
-            "data": {"train_files": config.data.val_files, "filter_overlong_prompts": False},
-            "actor_rollout_ref": {"model": {"lora_rank": 0}},
+            "data": {"train_files": "${data.val_files}", "filter_overlong_prompts": False},
         }
     )
+    if config.data.seed is None:  # data.val_max_samples must pick the same problems here, in verl and next time
+        config.data.seed = 0
 
 
-def _label_scores_by_benchmark(config: DictConfig) -> None:
-    reward = config.reward.custom_reward_function
-    inner = (reward.path, reward.name) if reward.path else ("pkg://verl.utils.reward_score", "default_compute_score")
-    OmegaConf.update(reward, "reward_kwargs.inner_reward", list(inner), force_add=True)
-    reward.path, reward.name = f"pkg://{__name__}", labelled_score.__name__
+def _survey_problems(config: DictConfig) -> tuple[Counter[str], dict[str, float]]:
+    """How many problems each benchmark has, and how they will be sampled. Makes room for the longest prompt."""
+    from verl.trainer.ppo.utils import create_rl_dataset
+    from verl.utils.config import omega_conf_to_dataclass
 
+    data, rollout = config.data, config.actor_rollout_ref.rollout
+    model = omega_conf_to_dataclass(config.actor_rollout_ref.model)
+    with redirect_stdout(io.StringIO()):
+        rows = create_rl_dataset(data.val_files, data, model.tokenizer, model.processor, False, data.val_max_samples)
+    template = {"add_generation_prompt": True, "return_dict": False, "tools": getattr(rows, "tool_schemas", None)}
+    problems: Counter[str] = Counter()
+    longest = 0
+    for row in (rows[index] for index in range(len(rows))):
+        problems[str(row["data_source"])] += 1
+        prompt = model.tokenizer.apply_chat_template(
+            row["raw_prompt"], **template | dict(data.apply_chat_template_kwargs)
+        )
+        longest = max(longest, len(prompt))
+    if not problems:
+        raise ValueError("data.val_files holds no problems.")
 
-@cache
-def _load(path: str, name: str) -> Any:
-    from verl.utils.import_utils import load_extern_object
-
-    return load_extern_object(path, name)
-
-
-async def labelled_score(inner_reward: list[str], **kwargs: Any) -> dict[str, Any]:
-    """verl's dump of the responses lacks their data source, but keeps whatever the reward returns."""
-    reward = _load(*inner_reward)
-    result = await (reward(**kwargs) if inspect.iscoroutinefunction(reward) else asyncio.to_thread(reward, **kwargs))
-    return (result if isinstance(result, dict) else {"score": result}) | {"benchmark": kwargs["data_source"]}
+    context = rollout.max_model_len or getattr(model.hf_config.get_text_config(), "max_position_embeddings", None)
+    if context and longest >= context:
+        raise ValueError(
+            f"A prompt in data.val_files has {longest} tokens, which leaves no room to answer in a context of "
+            f"{context}. Shorten it, or raise actor_rollout_ref.rollout.max_model_len if the model allows."
+        )
+    if longest > rollout.prompt_length:  # verl would cut off its start
+        data.max_prompt_length = rollout.prompt_length = longest
+    sampling = {key: rollout.val_kwargs[key] for key in ("n", "temperature", "top_p", "top_k")}
+    sampling["max_response_length"] = rollout.response_length
+    if context and longest + rollout.response_length > context:  # responses then end sooner than their own limit
+        sampling["max_model_len"] = context
+    return problems, sampling

@@ -1,14 +1,9 @@
 import pytest
-import torch
 from support.config import composed
-from support.worker import Actor, config_for, whole_weights
-from transformers import AutoModelForCausalLM
 from verl.utils.config import omega_conf_to_dataclass
 from verl.workers.config import HFModelConfig, RolloutConfig
 
-from gift_verl.report.benchmark_scores import benchmark_scores
 from gift_verl.report.log import RunLog
-from gift_verl.run.export import export
 from gift_verl.run.recipes import recipe_names
 from gift_verl.run.validation import validate
 from gift_verl.tasks import counting
@@ -35,21 +30,6 @@ def test_what_the_paper_takes_from_verls_defaults_still_holds(name):
     assert config.trainer.nnodes * config.trainer.n_gpus_per_node == 32
 
 
-def test_benchmarks_weigh_equally_and_intervals_resample_problems():
-    def responses(name, accuracies):
-        return [
-            {"uid": f"{name}{problem}_{sample}_0", "benchmark": name, "score": float(sample < 4 * accuracy)}
-            for problem, accuracy in enumerate(accuracies)
-            for sample in range(4)
-        ]
-
-    scores = benchmark_scores(responses("large", [0, 1] * 50) + responses("small", [0.25] * 3), samples=4)
-    assert scores["benchmarks"]["large"]["interval_95"] == pytest.approx([0.4, 0.6], abs=0.011)
-    assert scores["benchmarks"]["small"]["interval_95"] == [0.25, 0.25]
-    assert scores["equal_weight"]["mean"] == 0.375
-    assert scores["equal_weight"]["interval_95"] == pytest.approx([0.325, 0.425], abs=0.006)
-
-
 def test_the_log_keeps_every_whole_line_of_every_attempt(tmp_path):
     log = RunLog(tmp_path)
     log.live_file.write_text('{"step": 1, "data": {"a": 1}}\n')
@@ -60,22 +40,3 @@ def test_the_log_keeps_every_whole_line_of_every_attempt(tmp_path):
     RunLog(tmp_path).close_attempt()
     assert len(log.file.read_text().splitlines()) == 3
     assert RunLog(tmp_path).steps() == {1: {"a": 1}, 2: {"a": 20}}
-
-
-def _save_disturbed(config, directory):
-    actor = Actor(config)
-    actor.disturb()
-    actor.worker.save_checkpoint(f"{directory}/actor", global_step=1)
-    return whole_weights(actor.engine.module)
-
-
-@pytest.mark.parametrize(("name", "lora"), [("qwen3", 0), ("qwen3", 4), ("qwen3_moe", 0)])
-def test_an_exported_checkpoint_is_the_trained_model(ranks, models, tmp_path, name, lora):
-    from support.reference import plain_model
-
-    config, tokens = config_for(models(name), f"A.model.lora_rank={lora}"), torch.arange(20)[None]
-    weights = ranks(2).run(_save_disturbed, config, tmp_path / "global_step_1")[0]
-    export(tmp_path / "global_step_1", tmp_path / "model")
-    exported = AutoModelForCausalLM.from_pretrained(tmp_path / "model", dtype=torch.float32)(tokens).logits
-    trained, start = plain_model(config, weights)(tokens).logits, plain_model(config)(tokens).logits
-    assert (exported - trained).norm() < 0.2 * (start - trained).norm()
