@@ -24,7 +24,6 @@ actor_rollout_ref:
   model:
     path: HuggingFaceTB/SmolLM2-135M-Instruct
     enable_gradient_checkpointing: false
-    use_remove_padding: false  # rows are short and alike, and sdpa on packed rows attends over all of them
   rollout:
     n: 4
     seed: ${data.seed}
@@ -39,6 +38,8 @@ actor_rollout_ref:
       lr_scheduler_type: cosine  # so that the last noisy updates do not undo the rest
       min_lr_ratio: 0.1
 trainer:
+  nnodes: 1
+  n_gpus_per_node: 1
   default_local_dir: runs/${trainer.experiment_name}-${now:%Y%m%d-%H%M%S}
   total_training_steps: 20
   total_epochs: 1

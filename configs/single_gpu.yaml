@@ -13,6 +13,9 @@ data:
   max_response_length: 2048
   apply_chat_template_kwargs:
     enable_thinking: false
+reward:
+  custom_reward_function:
+    path: pkg://gift_verl.tasks.rewards
 actor_rollout_ref:
   model:
     path: Qwen/Qwen3-0.6B

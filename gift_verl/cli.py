@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import re
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from omegaconf import DictConfig
 
 OVERRIDES = "Hydra overrides and flags may follow, such as gift.exit_step=60 or --cfg job --resolve."
+NO_HYDRA_FILES = ["hydra.run.dir=.", "hydra.output_subdir=null", "hydra/job_logging=none"]
 RECIPE_HELP = "such as qwen3_1_7b, or a .yaml file"
 
 
@@ -46,10 +48,28 @@ def _prepare(arguments: argparse.Namespace, overrides: list[str]) -> None:
         _parser().error("prepare needs --out FILE.parquet, unless its source is a recipe")
 
 
-def _check(arguments: argparse.Namespace, config: "DictConfig") -> None:
-    from gift_verl.run.check import check
+def _check(arguments: argparse.Namespace, overrides: list[str]) -> None:
+    from gift_verl.run.recipes import run_recipe, run_with_hydra, verl_configs
 
-    check(config)
+    words = sys.argv[2:]  # argparse would take the first override, or a flag's value, for the recipe
+    if words and not re.match(r"[-+~]|.*=", words[0]):
+        run_recipe(_check_config, arguments.recipe, overrides)
+    else:  # a command for stock main_ppo. Hydra wants all overrides side by side.
+        first = next((n for n, word in enumerate(words) if re.match(r"~|[^-].*=", word)), len(words))
+        run_with_hydra(_check_config, verl_configs(), "ppo_trainer", [*words[:first], *NO_HYDRA_FILES, *words[first:]])
+
+
+def _check_config(config: "DictConfig") -> None:
+    from gift_verl.run.errors import refusals_as_messages
+    from gift_verl.run.validation import validate
+
+    if "gift" not in config.actor_rollout_ref.actor:
+        raise SystemExit("Error: this command would train without GIFT. Add +gift@_global_=default, or name a recipe.")
+    validate(config)
+    from gift_verl.run.check import report
+
+    with refusals_as_messages():
+        report(config)
 
 
 def _train(arguments: argparse.Namespace, config: "DictConfig") -> None:
@@ -156,8 +176,9 @@ def _parser() -> argparse.ArgumentParser:
     command("smoke", _smoke, "Check one GIFT update numerically, without Ray or downloads.", OVERRIDES)
     _add_prepare_flags(command("prepare", _prepare, "Convert a data set to verl's layout."))
 
-    summary = "Validate a recipe and show its prompts and schedule, without a GPU, Ray or weights."
-    command("check", partial(_with_recipe, _check), summary, OVERRIDES).add_argument("recipe", help=RECIPE_HELP)
+    summary = "Validate a recipe or a verl command, and show its prompts and schedule, without a GPU, Ray or weights."
+    stock = "; or leave it out, and give +gift@_global_=default with your overrides for verl"
+    command("check", _check, summary, OVERRIDES).add_argument("recipe", nargs="?", help=RECIPE_HELP + stock)
     command("train", partial(_with_recipe, _train), "Run a recipe.", OVERRIDES).add_argument("recipe", help=RECIPE_HELP)
 
     summary = "Score a model on a recipe's benchmarks."

@@ -43,6 +43,8 @@ MAY_CHANGE_TO_SCORE = re.compile(
 )
 # Defaults that an earlier version had. A run that began with one keeps it, unless the user sets the key.
 EARLIER_DEFAULTS: Settings = {"data.shuffle": True}
+# The paper's grading rule, under its name in version 0.1 and under today's.
+PAPERS_REWARD = ("pkg://gift_verl.tasks.rewards", "pkg://gift_verl.tasks.last_box_anywhere")
 # These name files, and it is the contents that count.
 CONTENTS = ("data.train_files", "gift.teacher.template_file", "actor_rollout_ref.model.path")
 REFERENCE = re.compile(r"\$\{(?:oc\.select:)?([\w.]+)(,.*)?\}")
@@ -99,6 +101,8 @@ class Experiment:
         before, after = self.values.get(key), now.values.get(key)
         if key in self.contents and key in now.contents:
             return self.contents[key] == now.contents[key]
+        if (before, after) == PAPERS_REWARD and "gift.algorithm" not in self.values:  # so it is from version 0.1
+            return True
         if key in self.digests:
             return self.digests[key] == _digest(after)
         if HIDDEN in (before, after):  # a key may be replaced, added or dropped

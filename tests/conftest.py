@@ -3,11 +3,23 @@ import os
 os.environ["VERL_PLATFORM"] = "cpu"  # before anything imports verl
 
 import pytest
+import torch
 from hypothesis import settings
 
 pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+torch.set_num_threads(1)  # the tensors are tiny, and a spinning thread would slow the ranks down
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    return request.param
 
 
 @pytest.fixture(scope="session")
@@ -28,10 +40,10 @@ def ranks():
 
     started = {}
 
-    def get(count):
-        if count not in started or started[count].broken:
-            started[count] = Ranks(count)
-        return started[count]
+    def get(count, device="cpu"):
+        if (count, device) not in started or started[count, device].broken:
+            started[count, device] = Ranks(count, device)
+        return started[count, device]
 
     yield get
     for group in started.values():

@@ -5,6 +5,7 @@ defaults:
   - _self_
 
 gift:
+  algorithm: opsd
   ablation:
     schedule: constant
     rl_while_teaching: false

@@ -14,6 +14,7 @@ data:
   val_files: ${data_dir}/amc23+aime24+aime25.parquet
   train_batch_size: 256
   train_max_samples: 60000
+  shuffle: false  # as the authors' launcher has it
   max_prompt_length: 2048
   max_response_length: 16384
   filter_overlong_prompts: true
@@ -26,7 +27,7 @@ algorithm:
     rollout_is_threshold: 2.0
 reward:
   custom_reward_function:
-    path: pkg://gift_verl.tasks.rewards
+    path: pkg://gift_verl.tasks.last_box_anywhere  # the paper's rule, which also takes a box inside the thinking
 actor_rollout_ref:
   actor:
     ppo_mini_batch_size: 64
@@ -41,7 +42,6 @@ actor_rollout_ref:
     temperature: 1.0
     top_p: 0.95
     top_k: 20
-    tensor_model_parallel_size: 1
     gpu_memory_utilization: 0.5
     val_kwargs:
       do_sample: true

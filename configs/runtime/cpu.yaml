@@ -28,7 +28,7 @@ reward:
 actor_rollout_ref:
   model:
     override_config:
-      attn_implementation: sdpa
+      attn_implementation: packed_rows
     lora:
       merge: true
   rollout:

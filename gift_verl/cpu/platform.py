@@ -3,7 +3,6 @@
 import os
 import socket
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -26,18 +25,18 @@ class _DeviceModule:
     get_rng_state = staticmethod(torch.get_rng_state)
     set_rng_state = staticmethod(torch.set_rng_state)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(torch.cpu, name)
 
-    def _no_device_memory(self, *args: Any) -> int:
+    def _no_device_memory(self, *args: object) -> int:
         return 0
 
     empty_cache = memory_allocated = memory_reserved = max_memory_allocated = max_memory_reserved = _no_device_memory
 
-    def mem_get_info(self, *args: Any) -> tuple[int, int]:
+    def mem_get_info(self, *args: object) -> tuple[int, int]:
         return 0, 0
 
-    def get_device_name(self, *args: Any) -> str:
+    def get_device_name(self, *args: object) -> str:
         return "CPU"
 
     def set_device(self, index: int) -> None:
@@ -80,7 +79,7 @@ class CpuPlatform(PlatformBase):
 
     manual_seed_all = manual_seed
 
-    def _nothing(self, *args: Any, **kwargs: Any) -> None: ...
+    def _nothing(self, *args: object, **kwargs: object) -> None: ...
 
     synchronize = set_allocator_settings = empty_cache = profiler_start = profiler_stop = cudart = _nothing
 

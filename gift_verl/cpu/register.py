@@ -16,9 +16,10 @@ if os.environ.get("VERL_PLATFORM") == "cpu":
     os.environ["VERL_ENGINE_DEVICE"] = "cuda"
 
     # isort: off
-    import gift_verl.cpu.platform  # noqa: F401  (first: importing verl.workers settles the platform)
-    from verl.workers.rollout.base import _ROLLOUT_REGISTRY
+    import gift_verl.cpu.platform
+    import gift_verl.model.attention  # noqa: F401  (the runtime's attention, for verl's own engine too)
+    from gift_verl.private import register_rollout_adapter
     from verl.workers.rollout.replica import RolloutReplicaRegistry
 
     RolloutReplicaRegistry.register("transformers", _replica_class)
-    _ROLLOUT_REGISTRY["transformers", "async"] = "gift_verl.cpu.rollout.TransformersAdapter"
+    register_rollout_adapter("transformers", "gift_verl.cpu.rollout.TransformersAdapter")

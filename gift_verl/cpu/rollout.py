@@ -2,25 +2,31 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import ray
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM
+from torch.distributed.device_mesh import DeviceMesh
 from transformers.utils.logging import disable_progress_bar
 from verl.utils.config import omega_conf_to_dataclass
+from verl.utils.model import get_hf_auto_model_class
 from verl.utils.torch_dtypes import PrecisionType
+from verl.workers.config import HFModelConfig, RolloutConfig
 from verl.workers.rollout.base import BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, TokenOutput
 
 from gift_verl.cpu.machine import usable_cores
+from gift_verl.model.attention import settle_attention
+from gift_verl.model.families import correct_model
 from gift_verl.model.sampling import Sampling, end_token_ids, sample
 
 QUIET_SECONDS = 0.05  # verl sends a step's requests one by one; a gap this long ends a batch
 BUCKET_BYTES = 2**26
+
+Weights = Iterable[tuple[str, Tensor]] | AsyncIterable[tuple[str, Tensor]]
 
 
 def server_name(replica_rank: int) -> str:
@@ -35,14 +41,17 @@ class Request:
 
 
 class TransformersServer:
-    def __init__(self, config: Any, model_config: Any, replica_rank: int) -> None:
+    def __init__(self, config: RolloutConfig, model_config: HFModelConfig, replica_rank: int) -> None:
         torch.set_num_threads(usable_cores())
         disable_progress_bar()
         self.config, model = config, omega_conf_to_dataclass(model_config)
         self.end_ids = set() if config.ignore_eos else end_token_ids(model.tokenizer, model.generation_config)
         self.hf_config = model.hf_config
+        settle_attention(self.hf_config)
         with torch.device("meta"):  # the weights come from the actor
-            self.model = AutoModelForCausalLM.from_config(self.hf_config, trust_remote_code=model.trust_remote_code)
+            self.model = get_hf_auto_model_class(self.hf_config).from_config(
+                self.hf_config, trust_remote_code=model.trust_remote_code
+            )
         self.generator = torch.Generator()
         self.seed = config.seed + 1000 * replica_rank
         self.step: int | None = None
@@ -63,10 +72,11 @@ class TransformersServer:
         )
         if report["missing_keys"]:
             raise ValueError(f"The actor sent no weights for {sorted(report['missing_keys'])[:3]}.")
+        correct_model(model)
         self.model, self.step = model, step
         self.generator.manual_seed(self.seed * 10**6 + (step or 0))  # so that a resumed run does not repeat step 1
 
-    async def generate(self, prompt_ids: list[int], sampling_params: dict[str, Any], **_: Any) -> TokenOutput:
+    async def generate(self, prompt_ids: list[int], sampling_params: dict[str, Any], **_: object) -> TokenOutput:
         sampling = Sampling(
             max_new_tokens=sampling_params.get("max_tokens", self.config.response_length),
             **{name: sampling_params[name] for name in ("temperature", "top_k", "top_p")},
@@ -127,7 +137,14 @@ class TransformersReplica(RolloutReplica):
 class TransformersAdapter(BaseRollout):
     """Lives in each training worker, and passes the actor's weights to the server."""
 
-    def __init__(self, config: Any, model_config: Any, device_mesh: Any, replica_rank: int = -1, **_: Any) -> None:
+    def __init__(
+        self,
+        config: RolloutConfig,
+        model_config: HFModelConfig,
+        device_mesh: DeviceMesh,
+        replica_rank: int = -1,
+        **_: object,
+    ) -> None:
         super().__init__(config, model_config, device_mesh)
         replica, self.rank_in_replica = divmod(int(os.environ["RANK"]), self.config.tensor_model_parallel_size)
         self.replica_rank = replica if replica_rank < 0 else replica_rank
@@ -137,7 +154,7 @@ class TransformersAdapter(BaseRollout):
     async def release(self) -> None: ...
 
     async def update_weights(
-        self, weights: Any, global_steps: int | None = None, peft_config: Any = None, **_: Any
+        self, weights: Weights, global_steps: int | None = None, peft_config: object = None, **_: object
     ) -> None:
         if peft_config is not None:
             raise ValueError("The CPU rollout takes merged weights. Set actor_rollout_ref.model.lora.merge=true.")
@@ -155,9 +172,9 @@ class TransformersAdapter(BaseRollout):
             await server.commit_weights.remote(global_steps)
 
 
-async def _each(weights: Any) -> AsyncIterator[tuple[str, Tensor]]:
+async def _each(weights: Weights) -> AsyncIterator[tuple[str, Tensor]]:
     """Standalone replicas get their weights as an async iterator, colocated ones as a plain one."""
-    if hasattr(weights, "__aiter__"):
+    if isinstance(weights, AsyncIterable):
         async for item in weights:
             yield item
     else:

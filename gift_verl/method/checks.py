@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from numbers import Integral, Real
 
 from torch import Tensor
@@ -31,15 +32,17 @@ def require_count(**counts: int) -> None:
             raise ValueError(f"{name} must be a whole number of at least 1, got {count!r}")
 
 
-def require_token_vectors(**pair: Tensor) -> None:
-    """The student's and the teacher's logits or hidden states, in that order."""
-    (first_name, first), (second_name, second) = pair.items()
-    if first.ndim not in (2, 3) or first.shape[-1] == 0:
-        raise ValueError(f"{first_name} must be [tokens, size] or [batch, length, size], got {list(first.shape)}")
-    require_shape(first.shape, first_name, **{second_name: second})
-    for name, tensor in pair.items():
-        if not tensor.is_floating_point():
-            raise ValueError(f"{name} must hold floating-point numbers, got {tensor.dtype}")
+def require_token_vectors(name: str, vectors: Tensor) -> None:
+    """For logits and hidden states."""
+    if vectors.ndim not in (2, 3) or vectors.shape[-1] == 0:
+        raise ValueError(f"{name} must be [tokens, size] or [batch, length, size], got {list(vectors.shape)}")
+    if not vectors.is_floating_point():
+        raise ValueError(f"{name} must hold floating-point numbers, got {vectors.dtype}")
+
+
+def require_no_teaching(name: str, coverage: Fraction) -> None:
+    if coverage:
+        raise ValueError(f"{name} may be None only at coverage 0, and coverage is {coverage}")
 
 
 def as_mask(name: str, mask: Tensor) -> Tensor:

@@ -1,8 +1,8 @@
 """A distribution over the vocabulary, reduced to the few numbers that GIFT needs.
 
-The *explicit* tokens are the teacher's top k and one more: the sampled token, or the teacher's next best where the
-sampled token is among the k. Every other token belongs to the *rest*. The KL's tail is the last explicit token plus
-the rest. Without a teacher k is 0, and the sampled token is the only explicit one.
+The *explicit* tokens are the top k and one more: the sampled token, or the next best where the sampled token is among
+the k. Every other token belongs to the *rest*. A divergence's *tail* is the last explicit token plus the rest. Without
+a teacher k is 0, and the sampled token is the only explicit one.
 """
 
 from dataclasses import dataclass
@@ -17,25 +17,43 @@ LOG_ZERO = -1e30
 
 @dataclass(frozen=True)
 class Compact:
-    ids: Tensor  # [tokens, k + 1], distinct within a row
-    actions: Tensor  # [tokens]
-    # [tokens, k + 4] float64: the explicit logits z, then over the rest logsumexp(z), logsumexp(2z) / 2 and its entropy
-    values: Tensor
+    """One distribution for each token. The logits z are in float64, and already divided by the temperature."""
 
-    @property
-    def rest_log_norm(self) -> Tensor:
-        """[tokens] Log of the Euclidean length of softmax(z over the rest)."""
-        return self.values[:, -2] - self.values[:, -3]
+    ids: Tensor  # [tokens, k + 1] the explicit tokens, distinct within a row
+    actions: Tensor  # [tokens] the sampled tokens
+    explicit_logits: Tensor  # [tokens, k + 1]
+    rest_logit: Tensor  # [tokens] logsumexp(z) over the rest, which is the logit of the rest as a whole
+    rest_log_norm: Tensor  # [tokens] the log of the Euclidean length of softmax(z over the rest)
+    rest_entropy: Tensor | None  # [tokens] the entropy of that softmax, if the reduction was asked for it
+
+    @cached_property
+    def logits(self) -> Tensor:
+        """[tokens, k + 2] The explicit tokens, then the rest as a whole."""
+        return torch.cat([self.explicit_logits, self.rest_logit[:, None]], dim=-1)
 
     @cached_property
     def log_probs(self) -> Tensor:
         """[tokens, k + 2] The explicit tokens, then the rest as a whole."""
-        return self.values[:, :-2].log_softmax(-1)
+        return self.logits.log_softmax(-1)
+
+    @property
+    def top_k(self) -> int:
+        return self.ids.shape[1] - 1
+
+    @property
+    def top_log_probs(self) -> Tensor:
+        """[tokens, k]"""
+        return self.log_probs[:, : self.top_k]
+
+    @property
+    def tail_log_probs(self) -> Tensor:
+        """[tokens, 2] The two parts of the tail: the last explicit token, and the rest."""
+        return self.log_probs[:, self.top_k :]
 
     @cached_property
     def bucket_log_probs(self) -> Tensor:
-        """[tokens, k + 1] The teacher's top k, then the tail as a whole."""
-        return torch.cat([self.log_probs[:, :-2], self.log_probs[:, -2:].logsumexp(-1, keepdim=True)], -1)
+        """[tokens, k + 1] The top k, then the tail as a whole."""
+        return torch.cat([self.top_log_probs, self.tail_log_probs.logsumexp(-1, keepdim=True)], dim=-1)
 
     @cached_property
     def action_slot(self) -> Tensor:
@@ -44,18 +62,41 @@ class Compact:
 
     @property
     def action_log_probs(self) -> Tensor:
+        """[tokens] log p of the sampled token."""
         return self.log_probs.gather(1, self.action_slot)[:, 0]
 
     @property
     def entropy(self) -> Tensor:
-        """[tokens] Exact, provided that the reduction was asked for it."""
+        """[tokens] The exact entropy over the whole vocabulary."""
+        if self.rest_entropy is None:
+            raise ValueError(
+                "The entropy was not computed. Ask for it with needs_entropy = True on your algorithm, or with "
+                "Reduction(entropy=True)."
+            )
         probs = self.log_probs.exp()
-        return probs[:, -1] * self.values[:, -1] - (probs * self.log_probs).sum(-1)
+        rest_mass = probs[:, -1]
+        return rest_mass * self.rest_entropy - (probs * self.log_probs).sum(-1)
+
+    def detached(self) -> "Compact":
+        return Compact.from_tensor(self.to_tensor().detach(), self.actions, self.rest_entropy is not None)
+
+    def to_tensor(self) -> Tensor:
+        """[tokens, columns] Everything but the actions in one tensor, which hooks and collectives can carry."""
+        entropy = torch.zeros_like(self.rest_logit) if self.rest_entropy is None else self.rest_entropy
+        rest = torch.stack([self.rest_logit, self.rest_log_norm, entropy], dim=-1)
+        return torch.cat([rest, self.ids.double(), self.explicit_logits], dim=-1)
+
+    @classmethod
+    def from_tensor(cls, columns: Tensor, actions: Tensor, has_entropy: bool) -> "Compact":
+        """Undo `to_tensor`."""
+        rest, explicit = columns.tensor_split([3], dim=-1)
+        rest_logit, rest_log_norm, entropy = rest.unbind(-1)
+        ids, explicit_logits = explicit.chunk(2, dim=-1)
+        return cls(ids.long(), actions, explicit_logits, rest_logit, rest_log_norm, entropy if has_entropy else None)
 
 
-def explicit_ids(teacher_logits: Tensor, actions: Tensor, top_k: int) -> Tensor:
-    """[tokens, k + 1] With k at V - 1 the tail is one token, and the sparse KL is the full KL."""
-    ranked = teacher_logits.topk(min(top_k + 1, teacher_logits.shape[1])).indices
+def explicit_ids(ranked: Tensor, actions: Tensor) -> Tensor:
+    """[tokens, k + 1] The explicit tokens, given the k + 1 likeliest in order and the sampled ones."""
     top, runner_up = ranked[:, :-1], ranked[:, -1]
     last = torch.where((top == actions[:, None]).any(-1), runner_up, actions)
-    return torch.cat([top, last[:, None]], -1)
+    return torch.cat([top, last[:, None]], dim=-1)

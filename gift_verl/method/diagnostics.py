@@ -2,7 +2,7 @@
 
 import math
 from fractions import Fraction
-from typing import Any
+from typing import TypedDict
 
 import torch
 from torch import Tensor
@@ -11,8 +11,24 @@ from gift_verl.method.checks import require_count, require_positive
 from gift_verl.method.dense import dense_gradients, expanded
 from gift_verl.method.from_logits import compact_pair, gift_loss
 from gift_verl.method.geometry import rl_gradient, teacher_gradient
-from gift_verl.method.policy import Clip, rl_scale_of
+from gift_verl.method.policy import Grpo
 from gift_verl.method.schedule import exact_coverage
+
+
+class Diagnosis(TypedDict):
+    seed: int
+    device: str
+    diagnostic_only: bool
+    loss: float
+    gradient_norm: float
+    parameter_change: float
+    valid_tokens: int
+    eligible_tokens: int
+    selected_tokens: int
+    rl_gradient_error: float
+    teacher_gradient_error: float
+    checks: dict[str, bool]
+    passed: bool
 
 
 def diagnostic(
@@ -26,8 +42,17 @@ def diagnostic(
     coverage: Fraction | float = 0.5,
     learning_rate: float = 0.1,
     tolerance: float = 1e-5,
-) -> dict[str, Any]:
-    """Sample from a frozen copy of trainable logits, take one SGD step on the GIFT loss, and check what happened."""
+) -> Diagnosis:
+    """Sample from a frozen copy of trainable logits, take one SGD step on the GIFT loss, and check what happened.
+
+    Args:
+        seed: Fixes the random logits, lengths and advantages.
+        device: Where to compute, such as "cpu" or "cuda".
+        responses, length, vocab: The shape of the logits.
+        top_k, coverage: As in `gift_loss`.
+        learning_rate: Of the SGD step.
+        tolerance: How far r and d may be from dense float64 autograd, relative to their lengths.
+    """
     require_count(responses=responses, length=length, vocab=vocab)
     require_positive(learning_rate=learning_rate, tolerance=tolerance)
     generator = torch.Generator().manual_seed(seed)  # on the CPU, so that every device gets the same problem
@@ -73,7 +98,9 @@ def diagnostic(
         "loss": result.loss.item(),
         "gradient_norm": gradient_norm,
         "parameter_change": change,
-        **{f"{name}_tokens": count for name, count in tokens.items()},
+        "valid_tokens": tokens["valid"],
+        "eligible_tokens": tokens["eligible"],
+        "selected_tokens": tokens["selected"],
         "rl_gradient_error": rl_error,
         "teacher_gradient_error": teacher_error,
         "checks": checks,
@@ -86,7 +113,10 @@ def _autograd_errors(*inputs: Tensor, top_k: int) -> list[float]:
     student_logits, teacher_logits, actions, old_log_probs, advantages = inputs
     weights = torch.ones_like(advantages)
     student, teacher = compact_pair(student_logits, teacher_logits, actions, top_k)
-    scale = rl_scale_of(lambda x: Clip().token_losses(x, old_log_probs, advantages).sum(), student.action_log_probs)
+    grpo = Grpo(
+        valid=weights.bool(), advantages=advantages, old_log_probs=old_log_probs, weights=weights, total_valid_tokens=1
+    )
+    scale = grpo.rl_scale(student.action_log_probs)
     ours = (rl_gradient(student, scale), teacher_gradient(student, teacher, weights))
     dense = dense_gradients(student_logits, teacher_logits, actions, old_log_probs, advantages, weights, top_k)
     return [

@@ -1,4 +1,4 @@
-"""The teacher's term for one sub-batch: geometry, quota, masked KL."""
+"""The teacher's term for one sub-batch: geometry, quota, masked divergence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,41 +9,43 @@ from torch import Tensor
 
 from gift_verl.method.checks import require_shape
 from gift_verl.method.compact import Compact
-from gift_verl.method.geometry import NEGLIGIBLE_NORM, Geometry, measure_geometry, sparse_kl_terms
+from gift_verl.method.divergences import FORWARD_KL, Divergence
+from gift_verl.method.geometry import NEGLIGIBLE_NORM, Geometry, measure_geometry
+from gift_verl.method.policy import Objective
 from gift_verl.method.scores import SCORES, Score, ScoreInputs
 from gift_verl.method.selection import rank_and_select
 
 
-@dataclass(frozen=True, kw_only=True)
-class Rule:
-    """The defaults are GIFT. Anything else is an ablation."""
-
-    score: Score = SCORES["gift"]
-    drop_conflicts: bool = False
-    kl_term_cap: float | None = None
-
-
-GIFT = Rule()
-
-
 @dataclass(frozen=True)
 class Distillation:
-    """[tokens] each."""
+    """Which tokens are taught, and why. Each tensor has one entry for each response token."""
 
-    token_losses: Tensor  # mask * w * KL, to be aggregated as the policy loss is
-    kl: Tensor
+    terms: Tensor  # [tokens, k + 1] the divergence's terms; the only field that carries a gradient
+    weights: Tensor
     score: Tensor
     rank: Tensor  # within the token's pool, from 0 for the best; -1 if it can never be selected
     mask: Tensor
     geometry: Geometry
     valid: Tensor
+    pools: Sequence[int]  # the lengths of consecutive runs of tokens that have a quota each
+
+    @property
+    def kl(self) -> Tensor:
+        """[tokens] The divergence, without gradient."""
+        return self.terms.detach().sum(-1)
+
+    def token_losses(self, term_cap: float | None = None) -> Tensor:
+        """[tokens] mask x w x divergence. A term above `term_cap` is cut to it, and has no gradient."""
+        terms = self.terms if term_cap is None else self.terms.clamp(max=term_cap)
+        return self.weights.where(self.mask, 0) * terms.sum(-1)
 
     @torch.no_grad()
     def sums(self) -> dict[str, Tensor]:
         """What `ratios` needs. Add these up over sub-batches and ranks first."""
         geometry = self.geometry
         conflict = geometry.parallel < 0
-        finite = self.kl.isfinite() & geometry.rl_norm.isfinite()
+        kl = self.kl
+        finite = kl.isfinite() & geometry.rl_norm.isfinite() & ~(geometry.eligible & self.score.isnan())
         per_token = {
             "valid": self.valid,
             "eligible": geometry.eligible,
@@ -51,8 +53,8 @@ class Distillation:
             "conflict": conflict,
             "selected_conflict": conflict & self.mask,
             "neutral": geometry.eligible & (geometry.rl_norm <= NEGLIGIBLE_NORM),
-            "kl": self.kl,
-            "selected_kl": self.kl * self.mask,
+            "kl": kl,
+            "selected_kl": kl * self.mask,
             "rl_norm": geometry.rl_norm,
             "teacher_norm": geometry.teacher_norm * self.mask,
         }
@@ -64,31 +66,43 @@ class Distillation:
 def distil(
     student: Compact,
     teacher: Compact,
+    objective: Objective,
+    coverage: Fraction = Fraction(1),
     *,
-    rl_scale: Tensor,
-    weights: Tensor,
-    valid: Tensor,
-    coverage: Fraction,
-    rule: Rule = GIFT,
+    divergence: Divergence = FORWARD_KL,
+    score: Score = SCORES["gift"],
+    drop_conflicts: bool = False,
     pools: Sequence[int] | None = None,
     generator: torch.Generator | None = None,
 ) -> Distillation:
-    """`pools` are the lengths of consecutive runs of tokens with a quota each. In GIFT the sub-batch is one pool."""
-    terms = sparse_kl_terms(student, teacher)
-    kl = terms.sum(-1)
-    geometry = measure_geometry(student, teacher, rl_scale, weights, valid)
-    with torch.no_grad():
-        score = rule.score(ScoreInputs(geometry, kl.detach(), student, teacher, valid, generator))
-    require_shape(valid.shape, "the sub-batch", score=score)
-    candidates = geometry.eligible & (geometry.parallel >= 0) if rule.drop_conflicts else geometry.eligible
+    """Measure each token's geometry, and select the best share of them. The defaults are GIFT's.
 
-    parts = zip(*(tensor.split(list(pools or [len(valid)])) for tensor in (score, candidates, valid)), strict=True)
-    rank, mask = map(torch.cat, zip(*(rank_and_select(s, c, v, coverage) for s, c, v in parts), strict=True))
-    losses = kl if rule.kl_term_cap is None else terms.clamp(max=rule.kl_term_cap).sum(-1)
-    return Distillation(weights.where(mask, 0) * losses, kl.detach(), score, rank, mask, geometry, valid)
+    Args:
+        student, teacher: The two distributions, over the same explicit tokens.
+        objective: The RL loss, which gives the gradient r that the teacher's is compared with.
+        coverage: kappa, the share of the valid tokens to select.
+        divergence: What the teacher's gradient d is the gradient of.
+        score: Ranks the tokens. A NaN ranks last.
+        drop_conflicts: Never select a token whose d points against r.
+        pools: The lengths of consecutive runs of tokens with a quota each. By default all share one.
+        generator: For scores that draw random numbers.
+    """
+    valid, pools = objective.valid, list(pools or [len(objective.valid)])
+    terms, rl_scale = divergence.terms(student, teacher), objective.rl_scale(student.action_log_probs)
+    geometry = measure_geometry(student, teacher, rl_scale, objective.weights, valid, divergence)
+    with torch.no_grad():
+        scores = score(ScoreInputs(geometry, terms.sum(-1), student, teacher, valid, generator))
+    require_shape(valid.shape, "the sub-batch", score=scores)
+    candidates = geometry.eligible & (geometry.parallel >= 0) if drop_conflicts else geometry.eligible
+
+    by_pool = zip(scores.split(pools), candidates.split(pools), valid.split(pools), strict=True)
+    ranks, masks = zip(*(rank_and_select(*pool, coverage) for pool in by_pool), strict=True)
+    return Distillation(terms, objective.weights, scores, torch.cat(ranks), torch.cat(masks), geometry, valid, pools)
 
 
 def ratios(sums: dict[str, float]) -> dict[str, float]:
+    """The logged metrics, from totals of `Distillation.sums`."""
+
     def ratio(numerator: str, denominator: str) -> float:
         return sums[numerator] / max(sums[denominator], 1)
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from gift_verl.method.compact import Compact
+from gift_verl.method.divergences import FORWARD_KL, Divergence
 
 NEGLIGIBLE_NORM = 1e-8
 
@@ -26,27 +27,27 @@ class Geometry:
     teacher_norm: Tensor  # |d|
 
 
-def sparse_kl_terms(student: Compact, teacher: Compact) -> Tensor:
-    """[tokens, k + 1] q log(q / p) for each of the teacher's top k, and for the tail."""
-    log_q = teacher.bucket_log_probs
-    return log_q.exp() * (log_q - student.bucket_log_probs)
-
-
 def rl_gradient(student: Compact, rl_scale: Tensor) -> Tensor:
     """[tokens, k + 2] r = c (p - e_u), where `rl_scale` is c = -dL/dlog p_u."""
     return rl_scale[:, None] * _coordinates(student.log_probs.exp(), student.action_slot, student)
 
 
-def teacher_gradient(student: Compact, teacher: Compact, weights: Tensor) -> Tensor:
-    """[tokens, k + 2] d = w (p - q) in the top k, and w p (1 - Q / P) in the tail."""
-    gaps = student.bucket_log_probs.exp() - teacher.bucket_log_probs.exp()
-    tail = gaps[:, -1:] * student.log_probs[:, -2:].softmax(-1)
-    likeliest = student.log_probs[:, :-1].argmax(-1, keepdim=True)
-    return weights[:, None] * _coordinates(torch.cat([gaps[:, :-1], tail], -1), likeliest, student)
+def teacher_gradient(
+    student: Compact, teacher: Compact, weights: Tensor, divergence: Divergence = FORWARD_KL
+) -> Tensor:
+    """[tokens, k + 2] d. For the forward KL it is w (p - q) in the top k, and w p (1 - Q / P) in the tail."""
+    in_top, in_tail = divergence.bucket_gradient(student, teacher).split([student.top_k, 1], dim=-1)
+    tail = in_tail * student.tail_log_probs.softmax(-1)  # within the tail it is proportional to p
+    likeliest = student.explicit_logits.argmax(-1, keepdim=True)
+    return weights[:, None] * _coordinates(torch.cat([in_top, tail], -1), likeliest, student)
 
 
 def _coordinates(entries: Tensor, pivot: Tensor, student: Compact) -> Tensor:
-    """`entries` ends with the sum over the rest. A gradient sums to zero, which gives the pivot without loss."""
+    """Turn a gradient's explicit entries, followed by its sum over the rest, into k + 2 coordinates.
+
+    The entry at `pivot` belongs to a probability near 1 and has lost its digits. A gradient sums to zero, so it is
+    taken as minus the sum of the others. The rest's sum becomes the length of the rest's entries.
+    """
     others = entries.scatter(1, pivot, 0.0)
     vector = others.scatter(1, pivot, -others.sum(-1, keepdim=True))
     vector[:, -1] *= student.rest_log_norm.exp()
@@ -54,8 +55,16 @@ def _coordinates(entries: Tensor, pivot: Tensor, student: Compact) -> Tensor:
 
 
 @torch.no_grad()
-def measure_geometry(student: Compact, teacher: Compact, rl_scale: Tensor, weights: Tensor, valid: Tensor) -> Geometry:
-    r, d = rl_gradient(student, rl_scale), teacher_gradient(student, teacher, weights)
+def measure_geometry(
+    student: Compact,
+    teacher: Compact,
+    rl_scale: Tensor,
+    weights: Tensor,
+    valid: Tensor,
+    divergence: Divergence = FORWARD_KL,
+) -> Geometry:
+    """Split d along and across r. `rl_scale` (c), `weights` (w) and `valid` have one entry a token."""
+    r, d = rl_gradient(student, rl_scale), teacher_gradient(student, teacher, weights, divergence)
     rl_norm, teacher_norm = r.norm(dim=-1), d.norm(dim=-1)
     eligible = valid & (teacher_norm > NEGLIGIBLE_NORM)
     has_direction = eligible & (rl_norm > NEGLIGIBLE_NORM)

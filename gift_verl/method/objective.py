@@ -1,7 +1,10 @@
 """GRPO plus the teacher's term, for callers without verl: what `gift_loss` and `linear_gift_loss` share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from fractions import Fraction
+from functools import wraps
+from typing import ParamSpec
 
 import torch
 from torch import Tensor
@@ -10,15 +13,29 @@ from gift_verl.method.checks import as_mask, require_finite, require_positive, r
 from gift_verl.method.compact import LOG_ZERO, Compact
 from gift_verl.method.distillation import distil, ratios
 from gift_verl.method.geometry import Geometry
-from gift_verl.method.policy import Clip, rl_scale_of
+from gift_verl.method.policy import Clip, Grpo
+
+Arguments = ParamSpec("Arguments")
 
 
 @dataclass(frozen=True)
 class GiftLoss:
-    loss: Tensor
-    mask: Tensor
-    geometry: Geometry
+    loss: Tensor  # a scalar
+    mask: Tensor  # the selected tokens, in the shape of `valid`
+    geometry: Geometry  # in that shape too
     metrics: dict[str, float]
+
+
+def also_in_inference_mode(loss_function: Callable[Arguments, GiftLoss]) -> Callable[Arguments, GiftLoss]:
+    """The RL gradient comes from autograd, which inference mode forbids. So treat that mode as `no_grad`."""
+
+    @wraps(loss_function)
+    def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> GiftLoss:
+        wants_gradient = torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.set_grad_enabled(wants_gradient):
+            return loss_function(*args, **kwargs)
+
+    return wrapped
 
 
 @dataclass(frozen=True)
@@ -70,46 +87,44 @@ class SampledTokens:
 
 def require_distribution(name: str, compact: Compact) -> None:
     """Checking the reduced values spares a pass over the vocabulary: a NaN or +inf logit always reaches them."""
-    require_finite(**{name: compact.values})
-    if (compact.values[:, :-2].amax(-1) <= LOG_ZERO).any():
+    require_finite(**{name: torch.cat([compact.logits, compact.rest_log_norm[:, None]], dim=-1)})
+    if (compact.logits.amax(-1) <= LOG_ZERO).any():
         raise ValueError(f"{name} is -inf for every token at a valid position")
 
 
 def gift_objective(
     student: Compact,
-    teacher: Compact,
+    teacher: Compact | None,
     tokens: SampledTokens,
-    *,
     coverage: Fraction,
     coef: float,
     clip: Clip,
     total_valid_tokens: float | None,
     dtype: torch.dtype,
 ) -> GiftLoss:
+    """The loss and its metrics. Without a teacher the student stands in for it, so that no token is eligible."""
     if not 0 <= coef < torch.inf:
         raise ValueError(f"coef must be a number of at least 0, got {coef!r}")
     if total_valid_tokens is None:
         total_valid_tokens = max(len(tokens.actions), 1)
     require_positive(total_valid_tokens=float(total_valid_tokens))
 
-    def policy_loss(log_probs: Tensor) -> Tensor:
-        return (tokens.weights * clip.token_losses(log_probs, tokens.old_log_probs, tokens.advantages)).sum()
-
-    log_probs = student.action_log_probs
-    taught = distil(
-        student,
-        teacher,
-        rl_scale=rl_scale_of(policy_loss, log_probs),
-        weights=tokens.weights,
+    teacher = teacher or student.detached()
+    grpo = Grpo(
         valid=torch.ones_like(tokens.actions, dtype=torch.bool),
-        coverage=coverage,
+        advantages=tokens.advantages,
+        old_log_probs=tokens.old_log_probs,
+        weights=tokens.weights,
+        total_valid_tokens=total_valid_tokens,
+        clip=clip,
     )
-    if (taught.mask & ((student.bucket_log_probs <= LOG_ZERO) & (teacher.bucket_log_probs.exp() > 0)).any(-1)).any():
+    taught = distil(student, teacher, grpo, coverage)
+    banned_for_student_alone = (student.bucket_log_probs <= LOG_ZERO) & (teacher.bucket_log_probs.exp() > 0)
+    if (taught.mask & banned_for_student_alone.any(-1)).any():
         raise ValueError(
             "student_logits is -inf where teacher_logits is not, so the KL is infinite: ban tokens in both"
         )
-    rl_term = policy_loss(log_probs) / total_valid_tokens
-    teacher_term = coef * taught.token_losses.sum() / total_valid_tokens
+    rl_term, teacher_term = grpo.loss(student), coef * grpo.aggregate(taught.token_losses())
 
     dtype = torch.promote_types(dtype, torch.float32)
     geometry = Geometry(*(tokens.padded(getattr(taught.geometry, field.name), dtype) for field in fields(Geometry)))

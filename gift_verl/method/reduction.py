@@ -1,17 +1,13 @@
-"""The only code that touches the vocabulary: logits -> compact values, and its gradient."""
+"""The only code that touches the vocabulary: from logits to a compact distribution, and its gradient back."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from gift_verl.method.compact import LOG_ZERO
-
-# Uncompiled reductions take several passes, so on a CPU they work on as many logits as stay in the cache.
-CPU_BLOCK_LOGITS = 2**20
+from gift_verl.method.compact import LOG_ZERO, Compact
+from gift_verl.method.kernels import over_blocks
 
 
 class Rest(NamedTuple):
@@ -25,55 +21,50 @@ class Rest(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Reduction:
-    temperature: float = 1.0
+    """What happens to the head's raw logits, in this order: `scale`, `softcap`, `temperature`."""
+
+    scale: float = 1.0
     softcap: float | None = None
-    entropy: bool = False
+    temperature: float = 1.0
+    entropy: bool = False  # also compute the entropy, which takes one more sum
     compiled: bool = False
 
-    def capped(self, logits: Tensor) -> Tensor:
+    def model_logits(self, raw: Tensor) -> Tensor:
+        """The logits as the model itself would return them."""
+        logits = raw if self.scale == 1 else raw * self.scale
         if self.softcap is None:
             return logits
         return torch.where(logits.isneginf(), logits, (logits / self.softcap).tanh() * self.softcap)
 
     def split_(self, logits: Tensor, ids: Tensor) -> tuple[Tensor, Rest]:
-        """The explicit logits and the sums over the others. Overwrites `logits` [tokens, vocabulary]."""
+        """The raw logits at `ids`, and the sums over all others. Overwrites those entries of `logits`."""
         explicit = logits.gather(1, ids)
         put_(logits, ids, logits.new_full((), -torch.inf))
-        sums = self._kernel(_rest_sums)
-        parts = [sums(self, block) for block in self._blocks(logits)]
-        return explicit, Rest(*torch.cat(parts).unbind(1))
-
-    def values(self, explicit: Tensor, rest_log_mass: Tensor, rest_log_norm: Tensor, rest_entropy: Tensor) -> Tensor:
-        """`Compact.values`, from the raw explicit logits and `rest_outputs`."""
-        scaled = (self.capped(explicit.double()) / self.temperature).clamp_min(LOG_ZERO)
-        return torch.cat([scaled, torch.stack([rest_log_mass, rest_log_norm, rest_entropy], -1)], -1)
+        sums = torch.cat(over_blocks(_rest_sums, logits, settings=self, compiled=self.compiled))
+        return explicit, Rest(*sums.unbind(1))
 
     def rest_outputs(self, rest: Rest) -> tuple[Tensor, Tensor, Tensor]:
-        peak = rest.peak.double() / self.temperature
-        log_mass = (peak + rest.mass.double().log()).clamp_min(LOG_ZERO)
-        log_norm = (peak + rest.squares.double().log() / 2).clamp_min(LOG_ZERO)
-        return log_mass, log_norm, rest.entropy.double()
+        """`Compact`'s rest_logit, rest_log_norm and rest_entropy."""
+        peak, log_mass = rest.peak.double() / self.temperature, rest.mass.double().log()
+        log_norm = rest.squares.double().log() / 2 - log_mass
+        return (peak + log_mass).clamp_min(LOG_ZERO), log_norm.where(rest.mass != 0, 0), rest.entropy.double()
 
-    def gradient_terms(self, rest: Rest, grad_log_mass: Tensor, grad_entropy: Tensor) -> Tensor:
+    def compact(self, ids: Tensor, actions: Tensor, raw_explicit: Tensor, *rest_outputs: Tensor) -> Compact:
+        """Put the raw explicit logits and the results of `rest_outputs` together."""
+        explicit = (self.model_logits(raw_explicit.double()) / self.temperature).clamp_min(LOG_ZERO)
+        rest_logit, rest_log_norm, rest_entropy = rest_outputs
+        return Compact(ids, actions, explicit, rest_logit, rest_log_norm, rest_entropy if self.entropy else None)
+
+    def gradient_terms(self, rest: Rest, grad_rest_logit: Tensor, grad_entropy: Tensor) -> Tensor:
         """[tokens, 3] peak, level and slope, such that a rest logit's gradient is exp(x) (level + slope x)."""
         mass = rest.mass.clamp_min(1)  # the peak itself adds 1, so this only guards an empty rest
-        level = grad_log_mass + grad_entropy * (mass.log() - rest.entropy)
-        scale = mass * self.temperature
-        return torch.stack([rest.peak, level / scale, -grad_entropy / scale], -1).to(rest.peak.dtype)
+        level = grad_rest_logit + grad_entropy * (mass.log() - rest.entropy)
+        divisor = mass * self.temperature / self.scale
+        return torch.stack([rest.peak, level / divisor, -grad_entropy / divisor], -1).to(rest.peak.dtype)
 
     def rest_gradient_(self, logits: Tensor, terms: Tensor) -> None:
         """Replace `logits`, any range of the vocabulary, by their gradient. The caller sets the explicit entries."""
-        blocks, gradient = self._blocks(logits), self._kernel(_rest_gradient_)
-        for block, block_terms in zip(blocks, terms.split([len(block) for block in blocks]), strict=True):
-            gradient(self, block, block_terms.detach())
-
-    def _kernel(self, function: Callable) -> Callable:
-        return _compile(function) if self.compiled else function
-
-    def _blocks(self, logits: Tensor) -> Sequence[Tensor]:
-        if self.compiled or not logits.is_cpu:
-            return [logits.detach()]  # the compiler would specialise on the size of a view's base
-        return logits.split(max(1, CPU_BLOCK_LOGITS // logits.shape[1]))
+        over_blocks(_rest_gradient_, logits, terms, settings=self, compiled=self.compiled)
 
 
 def put_(logits: Tensor, ids: Tensor, values: Tensor) -> Tensor:
@@ -81,13 +72,8 @@ def put_(logits: Tensor, ids: Tensor, values: Tensor) -> Tensor:
     return logits.index_put_((torch.arange(len(ids), device=ids.device)[:, None], ids), values)
 
 
-@cache
-def _compile(function: Callable) -> Callable:
-    return torch.compile(function, dynamic=True)
-
-
 def _raised(reduction: Reduction, logits: Tensor) -> Tensor:
-    return reduction.capped(logits.to(torch.promote_types(logits.dtype, torch.float32), copy=True))
+    return reduction.model_logits(logits.to(torch.promote_types(logits.dtype, torch.float32), copy=True))
 
 
 def _shifted_(reduction: Reduction, logits: Tensor, peak: Tensor) -> Tensor:

@@ -8,7 +8,13 @@ from numbers import Real
 
 
 def coverage_ratio(step: int, hold_steps: int = 10, exit_step: int = 78) -> Fraction:
-    """Coverage at `step` (from 1): 1 through `hold_steps`, then linear down to 0 at `exit_step`."""
+    """The coverage at a step, as an exact fraction.
+
+    Args:
+        step: The trainer's step, counted from 1.
+        hold_steps: Coverage is 1 through this step.
+        exit_step: From there it falls linearly, and reaches 0 at this step.
+    """
     for name, value, least in (("step", step, 1), ("hold_steps", hold_steps, 0), ("exit_step", exit_step, 1)):
         if not (isinstance(value, Real) and value >= least and value % 1 == 0):
             raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}")
@@ -34,11 +40,16 @@ def exact_coverage(coverage: Fraction | float) -> Fraction:
     return coverage if isinstance(coverage, Fraction) else Fraction(float(coverage)).limit_denominator(10**6)
 
 
-@dataclass(kw_only=True)
+@dataclass
 class CoverageScheduler:
     """Follows a trainer's step. Read `coverage` during an update, and call `on_update_end` after it.
 
     An update is all the training on one batch of rollouts, however many optimiser steps that takes.
+
+    Args:
+        schedule: Gives the coverage at a step.
+        step: The step to start at, counted from 1.
+        updates_per_step: How many updates the trainer logs as one step.
     """
 
     schedule: Callable[[int], Fraction] = coverage_ratio
@@ -63,4 +74,5 @@ class CoverageScheduler:
         self.step += steps
 
     def on_resume(self, finished_step: int) -> None:
+        """Go on with the step after `finished_step`."""
         self.step, self._updates_done = max(self.step, finished_step + 1), 0

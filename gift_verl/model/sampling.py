@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from transformers import GenerationConfig, PreTrainedModel, PreTrainedTokenizerBase
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,19 +23,21 @@ class Sample:
     log_probs: list[float] = field(default_factory=list)  # after temperature, top-k and top-p, as verl asks of vLLM
 
 
-def end_token_ids(tokenizer: Any, generation_config: Any) -> set[int]:
+def end_token_ids(tokenizer: PreTrainedTokenizerBase, generation_config: GenerationConfig | None) -> set[int]:
+    """The tokens at which a response stops."""
     configured = None if generation_config is None else generation_config.eos_token_id
     return {tokenizer.eos_token_id, *(configured if isinstance(configured, list) else [configured])} - {None}
 
 
 @torch.inference_mode()
 def sample(
-    model: Any,
+    model: PreTrainedModel,
     prompts: Sequence[Sequence[int]],
     sampling: Sampling,
     end_ids: Collection[int],
     generator: torch.Generator,
 ) -> list[Sample]:
+    """Draw one response to each of `prompts` (token ids), which ends at one of `end_ids` or at the length limit."""
     distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(map(tuple, prompts)))}
     rows = [torch.tensor(prompt, device=model.device) for prompt in distinct]
     mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side="left")
@@ -48,7 +50,7 @@ def sample(
     )
     copies = torch.tensor([distinct[tuple(prompt)] for prompt in prompts], device=model.device)
     cache, logits, mask = output.past_key_values, output.logits[copies, -1], mask[copies]
-    cache.batch_select_indices(copies)
+    cache.reorder_cache(copies)
 
     samples = running = [Sample() for _ in prompts]
     while True:
@@ -60,7 +62,7 @@ def sample(
         if not going or len(running[0].ids) >= sampling.max_new_tokens:
             return samples
         if len(going) < len(running):
-            cache.batch_select_indices(torch.tensor(going, device=model.device))
+            cache.reorder_cache(torch.tensor(going, device=model.device))
             running, tokens, mask = [running[row] for row in going], tokens[going], mask[going]
         positions = mask.sum(-1, keepdim=True)
         mask = torch.cat([mask, torch.ones_like(positions)], -1)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, compress
 
 import torch
 from torch import Tensor
@@ -29,6 +29,10 @@ class Sequences:
         return [len(row) for row in self.rows]
 
     @property
+    def response_lengths(self) -> list[int]:
+        return [len(response) for response in self.responses]
+
+    @property
     def position_ids(self) -> list[Tensor]:
         return [torch.arange(len(row), device=row.device) for row in self.rows]
 
@@ -52,7 +56,7 @@ class Sequences:
         return [*parts, self[first:]]
 
     def stubbed(self, unneeded: Sequence[bool]) -> "Sequences":
-        """With two tokens in place of each unneeded row: a rank must join every forward, even with nothing to run."""
+        """Put two tokens in place of each unneeded row. A rank must join every forward, even with nothing to run."""
         rows = list(zip(self.prompts, self.responses, unneeded, strict=True))
         return Sequences(
             [prompt[:1] if stub else prompt for prompt, _, stub in rows],
@@ -60,4 +64,13 @@ class Sequences:
         )
 
     def by_row(self, per_token: Tensor) -> tuple[Tensor, ...]:
-        return per_token.split([len(response) for response in self.responses])
+        """Split `per_token` [response tokens, ...] into one part for each row."""
+        return per_token.split(self.response_lengths)
+
+    def by_token(self, per_row: Tensor) -> Tensor:
+        """[response tokens] Repeat each entry of `per_row` [rows] for every token of that row's response."""
+        lengths = torch.tensor(self.response_lengths, device=per_row.device)
+        return per_row.repeat_interleave(lengths, output_size=len(self.actions))
+
+    def only(self, wanted: Sequence[bool]) -> "Sequences":
+        return Sequences(list(compress(self.prompts, wanted)), list(compress(self.responses, wanted)))

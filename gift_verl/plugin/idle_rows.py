@@ -1,34 +1,44 @@
-"""Once the teacher has left, a response with zero advantage adds nothing but its count, so the model skips it."""
+"""Once the teacher has left, a response with zero advantage adds nothing but its count, so the update skips it."""
 
-from collections.abc import Callable
-from typing import Any
-
+import torch
 from tensordict import TensorDict
 from torch import Tensor
+from verl.workers.config import FSDPActorConfig
 
-from gift_verl.method.compact import Compact
+from gift_verl.model.passes import Scorer
 from gift_verl.model.sequences import Sequences
-from gift_verl.plugin.head_engine import nested, over_whole_rows, sequences_of
+from gift_verl.plugin.batch import nested, per_token_results, sequences_of
 
-IDLE = "gift_idle"
+SKIPPED = "gift_skipped"  # a column of the batch: the rows that the model does not run on
 
 
-def with_idle_rows_marked(config: Any, batch: TensorDict) -> TensorDict:
-    """verl splits a mini-batch by `input_ids`, so stubs there also save whole sub-batches."""
+def only_advantages_matter(config: FSDPActorConfig) -> bool:
+    """Whether a row with zero advantage has no effect on the gradient, not even through how the batch is split."""
     split_matters = config.loss_agg_mode == "seq-mean-token-sum-norm" and config.loss_scale_factor is None
     other_terms = config.use_kl_loss or config.entropy_coeff != 0 or config.calculate_entropy
-    if config.policy_loss.loss_mode != "vanilla" or other_terms or split_matters:
-        return batch
-    idle = (batch["advantages"].to_padded_tensor(0) == 0).all(-1)
+    return config.policy_loss.loss_mode == "vanilla" and not other_terms and not split_matters
+
+
+def idle_rows(batch: TensorDict) -> Tensor:
+    return (batch["advantages"].to_padded_tensor(0) == 0).all(-1)
+
+
+def with_rows_skipped(batch: TensorDict, skipped: Tensor) -> TensorDict:
+    """verl splits a mini-batch by `input_ids`, so stubs there also save whole sub-batches."""
     marked = batch.clone(recurse=False)
-    marked["input_ids"], marked[IDLE] = nested(sequences_of(batch).stubbed(idle.tolist()).rows), idle
+    marked["input_ids"], marked[SKIPPED] = nested(sequences_of(batch).stubbed(skipped.tolist()).rows), skipped
     return marked
 
 
-def log_probs_without_idle_rows(batch: TensorDict, run: Callable[[Sequences], Compact]) -> Tensor:
-    """An idle row keeps its old log-probs."""
-    sequences, idle = sequences_of(batch), batch[IDLE].tolist()
-    stubbed = sequences.stubbed(idle)
-    rows = zip(stubbed.by_row(run(stubbed).action_log_probs), batch["old_log_probs"].unbind(), idle, strict=True)
-    # `0 * row` keeps the model in the graph of a rank that has only idle rows.
-    return over_whole_rows(sequences, [old + 0 * row if skip else row for row, old, skip in rows])
+def scored_without_skipped_rows(batch: TensorDict, sequences: Sequences, scorer: Scorer) -> dict[str, Tensor]:
+    """The per-token results, in which a skipped row has its old log-probs, or zeros where there are none."""
+    skipped = batch[SKIPPED].tolist()
+    stubbed, zeros, results = sequences.stubbed(skipped), torch.zeros_like(sequences.actions).float(), {}
+    old = batch["old_log_probs"].values() if "old_log_probs" in batch else zeros
+    for name, computed in per_token_results(scorer(stubbed), scorer.head.reduction.entropy).items():
+        rows = zip(
+            stubbed.by_row(computed), sequences.by_row(old if name == "log_probs" else zeros), skipped, strict=True
+        )
+        # `0 * row` keeps the model in the graph of a rank that has only skipped rows.
+        results[name] = torch.cat([stand_in + 0 * row if skip else row for row, stand_in, skip in rows])
+    return results

@@ -12,13 +12,14 @@ from tensordict import TensorDict
 from verl.experimental.agent_loop.agent_loop import AgentLoopOutput
 from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopManagerTQ, AgentLoopWorkerTQ
 
+from gift_verl.private import AgentLoopManagerInternals, AgentLoopWorkerInternals, class_behind
 from gift_verl.public_settings import Censor
 from gift_verl.report.losses import FILE_VARIABLE, TRAINING, VALIDATION, Losses
 
 LARGEST_REWARD = torch.finfo(torch.float32).max
 
 
-class CountingWorker(AgentLoopWorkerTQ.__ray_actor_class__):  # type: ignore[name-defined]
+class CountingWorker(AgentLoopWorkerInternals, class_behind(AgentLoopWorkerTQ)):  # type: ignore[misc]
     def __init__(self, *args: object, **kwargs: object) -> None:
         # Ray would send an inherited __init__ to the worker with a copy of its class, in which super() fails.
         super().__init__(*args, **kwargs)
@@ -28,16 +29,16 @@ class CountingWorker(AgentLoopWorkerTQ.__ray_actor_class__):  # type: ignore[nam
         """`losses` is the actor that counts for all the workers."""
         self._losses = losses
 
-    async def _compute_score(self, outputs: list[AgentLoopOutput], kwargs: dict) -> None:
-        await super()._compute_score(outputs, kwargs)
+    async def grade(self, outputs: list[AgentLoopOutput], row: dict[str, object]) -> None:
+        await super().grade(outputs, row)
         reward = outputs[-1].reward_score
         graded_later = reward is None and self.reward_loop_worker_handles is None  # by a colocated reward model
         if not graded_later and (reward is None or not abs(float(reward)) <= LARGEST_REWARD):
             raise ValueError(f"the reward is {reward}")
 
-    async def _run_agent_loop(self, sampling_params: dict, trajectory: dict, **kwargs: object) -> object:
+    async def roll_out(self, sampling_params: dict, trajectory: dict, **kwargs: object) -> object:
         try:
-            return await super()._run_agent_loop(sampling_params, trajectory, **kwargs)
+            return await super().roll_out(sampling_params, trajectory, **kwargs)
         except Exception as error:
             cause = error.cause if isinstance(error, ray.exceptions.RayTaskError) else error
             reason = " ".join(self._censor(f"{type(cause).__name__}: {cause}").split()).removesuffix(":")[:200]
@@ -45,7 +46,7 @@ class CountingWorker(AgentLoopWorkerTQ.__ray_actor_class__):  # type: ignore[nam
             raise
 
 
-class CountingManager(AgentLoopManagerTQ):
+class CountingManager(AgentLoopManagerInternals, AgentLoopManagerTQ):
     """For `actor_rollout_ref.rollout.agent.agent_loop_manager_class`. It runs in the trainer's process."""
 
     def __init__(self, *args: object, **kwargs: object) -> None:
@@ -54,8 +55,8 @@ class CountingManager(AgentLoopManagerTQ):
         file = os.environ.get(FILE_VARIABLE)
         self._losses = ray.remote(num_cpus=0)(Losses).remote(self.config, Path(file) if file else None)
 
-    async def _init_agent_loop_workers(self) -> None:
-        await super()._init_agent_loop_workers()
+    async def start_workers(self) -> None:
+        await super().start_workers()
         for worker in self.agent_loop_workers:
             await worker.report_to.remote(self._losses)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from itertools import compress
-from typing import Any
 
 import torch
 from tensordict import TensorDict
@@ -13,37 +12,43 @@ from verl.utils.metric import AggregationType, Metric
 from gift_verl.method.compact import Compact
 from gift_verl.method.distillation import ratios
 from gift_verl.model.sequences import Sequences
-from gift_verl.model.teacher_prompt import field_at
+from gift_verl.plugin.batch import real_rows, rows_of
+from gift_verl.rows import field_at
 
 
 def end_token_sums(
     teacher: Compact, sequences: Sequences, valid: Tensor, end_ids: Collection[int]
 ) -> dict[str, Tensor]:
     """How readily the teacher would stop where the student did."""
-    last = torch.tensor([len(response) for response in sequences.responses], device=valid.device).cumsum(0) - 1
+    last = torch.tensor(sequences.response_lengths, device=valid.device).cumsum(0) - 1
     ended = valid[last] & torch.isin(teacher.actions[last], last.new_tensor(list(end_ids)))
     return {"ended": ended.sum(), "end_prob": teacher.action_log_probs[last].exp().where(ended, 0).nansum()}
 
 
 def response_sums(batch: TensorDict, max_response_length: int) -> dict[str, float]:
-    """Two things that verl's log lacks: it reports a reward function's extra results in validation only, and its
-    `response_length/clip_ratio` compares with the batch's longest response, not with the limit."""
-    extras = batch.get("extra_fields").tolist() if "extra_fields" in batch else [None] * len(batch)
-    real = batch["response_mask"].to_padded_tensor(0).any(-1).tolist()
-    timeouts = [field_at(extra, "reward_extra_info.timeout") or 0 for extra in compress(extras, real)]
+    """Count two things that verl's log lacks.
+
+    It reports a reward function's extra results in validation only. And its `response_length/clip_ratio` compares with
+    the batch's longest response, not with the limit.
+    """
+    real = real_rows(batch)
+    rows = compress(rows_of(batch, ["extra_fields"]), real)
+    timeouts = [bool(field_at(row, "extra_fields.reward_extra_info.timeout")) for row in rows]
     cut_off = (batch["responses"].offsets().diff() >= max_response_length).tolist()
     return {"reward_timeout": sum(timeouts), "cut_off": sum(compress(cut_off, real)), "graded": sum(real)}
 
 
 class StepMetrics:
     def __init__(self) -> None:
-        self._sums: dict[str, Any] = {}
+        self._sums: dict[str, Tensor | float] = {}
 
     def add(self, sums: Mapping[str, Tensor | float]) -> None:
         for name, value in sums.items():
             self._sums[name] = self._sums.get(name, 0) + value
 
-    def flush(self, variant: str, coverage: float, coef: float, group: Any) -> dict[str, Metric]:
+    def flush(
+        self, variant: str, coverage: float, coef: float, group: torch.distributed.ProcessGroup
+    ) -> dict[str, Metric]:
         """A collective call. Every rank must have added the same names."""
         names = sorted(self._sums)
         totals = torch.tensor([float(self._sums[name]) for name in names], dtype=torch.float64, device=get_device_id())
@@ -61,7 +66,7 @@ class StepMetrics:
             values["teacher_grad_norm"] *= coef
             values["teacher_tokens"] = sums["teacher_tokens"]
             values["loss"] = sums["loss"] / max(sums["updates"], 1)
-            for name in ("missing_solution", "overlong_prompt"):
+            for name in ("missing_solution", "nothing_to_show", "overlong_prompt"):
                 values[f"{name}_ratio"] = sums[name] / max(sums["responses"], 1)
             if sums["ended"]:
                 values["teacher_end_prob"] = sums["end_prob"] / sums["ended"]

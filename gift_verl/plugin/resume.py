@@ -3,12 +3,12 @@
 import json
 import os
 from itertools import count
-from operator import attrgetter
 from pathlib import Path
+from typing import NamedTuple
 
+from gift_verl.algorithms.base import Algorithm
+from gift_verl.config.run_facts import RunFacts
 from gift_verl.files import written_whole
-from gift_verl.plugin.entry import RunFacts
-from gift_verl.plugin.settings import GiftSettings
 from gift_verl.report.log import KeptLog
 from gift_verl.run_folder import RunFolder, read_versioned, step_of
 
@@ -17,15 +17,28 @@ RECORD = "gift.json"
 OVERRIDE = "To go on regardless, set gift.allow_changed_resume=true."
 
 
-def _binding(settings: GiftSettings) -> dict[str, object]:
+class Saved(NamedTuple):
+    step: int  # the last one that was finished
+    updates: int  # optimiser updates so far
+    holds_teacher: bool  # whether the checkpoint has the state of this run's teacher
+
+
+def _binding(algorithm: Algorithm) -> dict[str, object]:
     """The settings that must not change unnoticed in the course of a run."""
-    names = ("hold_steps", "exit_step", "teacher.kind", "variant")
-    return dict(zip(names, attrgetter(*names)(settings), strict=True))
+    settings = algorithm.settings
+    teacher = {"teacher.kind": settings.teacher.kind, "teacher.show": settings.teacher.show}
+    return {"hold_steps": settings.hold_steps, "exit_step": settings.exit_step, **teacher, "variant": algorithm.name}
 
 
-def write_record(directory: Path, settings: GiftSettings, step: int) -> None:
-    teaching = settings.coverage(step + 1) > 0
-    record = {"format_version": FORMAT_VERSION, "step": step, "teaching": teaching, "settings": _binding(settings)}
+def write_record(directory: Path, algorithm: Algorithm, step: int, updates: int) -> None:
+    teaching = algorithm.schedule(step + 1) > 0
+    record = {
+        "format_version": FORMAT_VERSION,
+        "step": step,
+        "updates": updates,
+        "teaching": teaching,
+        "settings": _binding(algorithm),
+    }
     with written_whole(directory / RECORD) as partial:
         partial.write_text(json.dumps(record, indent=2) + "\n")
 
@@ -35,25 +48,27 @@ def finished_step(directory: Path) -> int:
     return step_of(directory.parent)
 
 
-def check_resume(directory: Path, settings: GiftSettings) -> bool:
-    """Refuse a resume that would change the run. Returns whether the checkpoint holds this teacher's state."""
+def check_resume(directory: Path, algorithm: Algorithm) -> Saved:
+    """Refuse a resume that would change the run."""
+    settings = algorithm.settings
     step = finished_step(directory)
     if not (directory / RECORD).exists():
-        if settings.coverage(1) and not (settings.coverage(step + 1) or settings.allow_changed_resume):
+        if algorithm.schedule(1) and not (algorithm.schedule(step + 1) or settings.allow_changed_resume):
             raise ValueError(
                 f"{directory.parent} was trained without GIFT up to step {step}, and the schedule follows verl's "
                 f"step, so the teacher would never run. Raise gift.hold_steps and gift.exit_step. {OVERRIDE}"
             )
-        return False
+        return Saved(step, updates=0, holds_teacher=False)
     record = read_versioned(directory / RECORD, FORMAT_VERSION)
-    saved, now = record["settings"], _binding(settings)
+    saved, now = record["settings"], _binding(algorithm)
     changes = [f"gift.{key} was {saved[key]} and is now {now[key]}" for key in saved if saved[key] != now[key]]
     if changes and not settings.allow_changed_resume:
         raise ValueError(
             f"Resuming from {directory.parent}: {'; '.join(changes)}. Restore that, or start a new run in another "
             f"trainer.default_local_dir. {OVERRIDE}"
         )
-    return saved["teacher.kind"] == now["teacher.kind"] and record["teaching"]
+    holds_teacher = saved["teacher.kind"] == now["teacher.kind"] and record["teaching"]
+    return Saved(step, record.get("updates", 0), holds_teacher)
 
 
 def mend_tracker(run: RunFacts) -> None:

@@ -1,64 +1,107 @@
-"""Whose weights teach. All kinds run through the same head and selection."""
+"""Whose weights teach. Every kind scores through its own head, and returns the same compact distribution."""
 
 import gc
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
+from transformers import PreTrainedModel
 from verl.utils.device import get_torch_device
+from verl.workers.config import HFModelConfig
 
-from gift_verl.model.passes import Forward
-from gift_verl.plugin.head_engine import ChunkedHeadEngine, with_fields
-
-
-class LiveTeacher:
-    """The actor itself, as in the paper. The other kinds override what they need."""
-
-    def __init__(self, actor: ChunkedHeadEngine) -> None:
-        self.actor = actor
-
-    @contextmanager
-    def forward(self) -> Iterator[Forward]:
-        self.actor.module.eval()  # no dropout
-        try:
-            yield self.actor.forward
-        finally:
-            self.actor.module.train()
-
-    def after_optimizer_step(self) -> None: ...
-
-    def to(self, device: str) -> None: ...
-
-    def release(self) -> None: ...
-
-    def save(self, directory: Path) -> None: ...
-
-    def resume(self, directory: Path) -> None: ...
+from gift_verl.config.teacher import TeacherSettings
+from gift_verl.model.families import pad_vocabulary
+from gift_verl.model.passes import GradientFreeScorer, Scorer
+from gift_verl.plugin.batch import most_of_any_rank
+from gift_verl.plugin.engine_configs import HeadEngineConfig, with_fields
+from gift_verl.plugin.head_engine import ChunkedHeadEngine
 
 
-class AdapterOffTeacher(LiveTeacher):
+class Teacher(ABC):
+    """The engine tells its teacher of everything that may concern a second set of weights."""
+
+    def __init__(self, actor: ChunkedHeadEngine, token_budget: int) -> None:
+        self.actor, self.token_budget = actor, token_budget
+
+    def scorer(self, temperature: float, entropy: bool) -> GradientFreeScorer:
+        return GradientFreeScorer(
+            self._scorer(temperature, entropy), self.token_budget, most_of_any_rank, self.while_scoring
+        )
+
+    @abstractmethod
+    def _scorer(self, temperature: float, entropy: bool) -> Scorer: ...
+
+    @abstractmethod
+    def while_scoring(self) -> AbstractContextManager[None]: ...
+
+    def before_update(self) -> None:
+        """Called before each optimiser update while the teacher runs."""
+
+    def after_update(self, updates_done: int) -> None:
+        """Called after each update that changed the actor. `updates_done` counts those of the whole run."""
+
+    def after_step(self) -> None:
+        """Called after the last update of each step."""
+
+    def to(self, device: str) -> None:
+        """Called when the actor's weights move."""
+
+    def release(self) -> None:
+        """Called once the teacher has left."""
+
+    def save(self, directory: Path) -> None:
+        """Called with the actor's folder of a checkpoint."""
+
+    def resume(self, directory: Path) -> None:
+        """Called with such a folder, if it holds this teacher's state."""
+
+
+class LiveTeacher(Teacher):
+    """The actor itself, as in the paper, without dropout."""
+
+    def _scorer(self, temperature: float, entropy: bool) -> Scorer:
+        return self.actor.scorer(temperature, entropy)
+
+    def while_scoring(self) -> AbstractContextManager[None]:
+        return evaluating(self.actor.module)
+
+
+class AdapterOffTeacher(Teacher):
     """A LoRA actor's frozen base."""
 
+    def _scorer(self, temperature: float, entropy: bool) -> Scorer:
+        return self.actor.scorer(temperature, entropy)
+
     @contextmanager
-    def forward(self) -> Iterator[Forward]:
-        with super().forward() as forward, self.actor.disable_adapter():
-            yield forward
-            self.actor.reshard()  # so that PEFT unfreezes the same tensors that it froze
+    def while_scoring(self) -> Iterator[None]:
+        self.actor.reshard()  # before and after, so that PEFT unfreezes the same tensors that it froze
+        with evaluating(self.actor.module), self.actor.disable_adapter():
+            yield
+            self.actor.reshard()
 
 
-class FrozenTeacher(LiveTeacher):
-    """The starting weights, in a second copy that is sharded like the actor and built at first use."""
+class FrozenTeacher(Teacher):
+    """The starting weights, in a second model that is sharded like the actor and built at first use."""
 
     engine: ChunkedHeadEngine | None = None
 
-    @contextmanager
-    def forward(self) -> Iterator[Forward]:
+    def before_update(self) -> None:
         if self.engine is None:
-            self.engine = self._build(self.actor.engine_config.model_dtype)
-        yield self.engine.forward
+            with torch.random.fork_rng(devices=[]):
+                self.engine = self._build()
+
+    def _scorer(self, temperature: float, entropy: bool) -> Scorer:
+        assert self.engine is not None
+        return self.engine.scorer(temperature, entropy)
+
+    @contextmanager
+    def while_scoring(self) -> Iterator[None]:
+        assert self.engine is not None
+        yield
         self.engine.reshard()
 
     def to(self, device: str) -> None:
@@ -71,30 +114,81 @@ class FrozenTeacher(LiveTeacher):
             gc.collect()  # FSDP's hooks form cycles
             get_torch_device().empty_cache()
 
-    def _build(self, dtype: str) -> ChunkedHeadEngine:
+    def _build(self) -> ChunkedHeadEngine:
+        return self._built(ChunkedHeadEngine(*self._configs(self.actor.model_config)))
+
+    def _configs(
+        self, model: HFModelConfig, **changes: object
+    ) -> tuple[HFModelConfig, HeadEngineConfig, object, object]:
         actor = self.actor
-        engine = ChunkedHeadEngine(
-            with_fields(actor.model_config, enable_activation_offload=False),
-            with_fields(actor.engine_config, model_dtype=dtype, full_determinism=False),
+        return (
+            model,
+            with_fields(actor.engine_config, full_determinism=False, **changes),
             actor.optimizer_config,
             actor.checkpoint_config,
         )
-        with torch.random.fork_rng(devices=[]):
-            engine.build_model()
+
+    @staticmethod
+    def _built(engine: ChunkedHeadEngine) -> ChunkedHeadEngine:
+        engine.build_model()
         engine.module.eval()
         return engine
+
+
+class SeparateTeacher(FrozenTeacher):
+    """Another model, of any size. Its vocabulary may differ from the student's in padding."""
+
+    def __init__(self, actor: ChunkedHeadEngine, token_budget: int, model: HFModelConfig) -> None:
+        super().__init__(actor, token_budget)
+        self.model, self.student_vocab = model, actor.model_config.hf_config.get_text_config().vocab_size
+
+    def _scorer(self, temperature: float, entropy: bool) -> Scorer:
+        assert self.engine is not None
+        return self.engine.scorer(temperature, entropy, vocab=self.student_vocab)
+
+    def _build(self) -> ChunkedHeadEngine:
+        configs = self._configs(
+            self.model,
+            model_dtype="bf16" if self.actor.compute_dtype == torch.bfloat16 else "fp32",  # it needs no master weights
+            model_setting="gift.teacher.model_path",
+            wrap_policy={},  # the actor's may name layers that this model lacks
+        )
+        engine = self._built(_PaddedEngine(*configs, least_vocab=self.student_vocab))
+        engine.verify_model()
+        return engine
+
+
+class _PaddedEngine(ChunkedHeadEngine):
+    def __init__(self, *configs: HFModelConfig, least_vocab: int) -> None:
+        super().__init__(*configs)
+        self.least_vocab = least_vocab
+
+    def shard_model(self, module: PreTrainedModel) -> nn.Module:
+        pad_vocabulary(module, self.least_vocab)
+        return super().shard_model(module)
 
 
 class EmaTeacher(FrozenTeacher):
     """A moving average of the actor, in float32: at bf16's precision a small update would round to nothing."""
 
-    _saved: Path | None = None
+    def __init__(self, actor: ChunkedHeadEngine, token_budget: int, decay: float, every: int | str) -> None:
+        super().__init__(actor, token_budget)
+        self.decay, self.every = decay, every
+        self._saved: Path | None = None
+
+    def after_update(self, updates_done: int) -> None:
+        if isinstance(self.every, int) and updates_done % self.every == 0:
+            self._move_towards_actor()
+
+    def after_step(self) -> None:
+        if self.every == "step":
+            self._move_towards_actor()
 
     @torch.no_grad()
-    def after_optimizer_step(self) -> None:
+    def _move_towards_actor(self) -> None:
         if self.engine is not None:
             for average, current in zip(_shards(self.engine), _shards(self.actor), strict=True):
-                average.lerp_(current.to(average), 1 - self.actor.owner.gift.teacher.ema_decay)
+                average.lerp_(current.to(average), 1 - self.decay)
 
     def save(self, directory: Path) -> None:
         if self.engine is not None:
@@ -109,8 +203,8 @@ class EmaTeacher(FrozenTeacher):
             )
 
     @torch.no_grad()
-    def _build(self, dtype: str) -> ChunkedHeadEngine:
-        engine = super()._build("fp32")
+    def _build(self) -> ChunkedHeadEngine:
+        engine = self._built(ChunkedHeadEngine(*self._configs(self.actor.model_config, model_dtype="fp32")))
         self.actor.reshard()
         source = _shards(self.actor) if self._saved is None else torch.load(self._saved, mmap=True)
         targets = [*_shards(engine), *engine.module.buffers()]
@@ -122,11 +216,29 @@ class EmaTeacher(FrozenTeacher):
         return directory / f"gift_teacher_world_size_{torch.distributed.get_world_size()}_rank_{self.actor.rank}.pt"
 
 
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Switch dropout and activation offload off within an update."""
+    module.eval()
+    try:
+        yield
+    finally:
+        module.train()
+
+
 def _shards(engine: ChunkedHeadEngine) -> list[Tensor]:
     weights = (parameter.detach() for parameter in engine.module.parameters())
     return [weight.to_local() if isinstance(weight, DTensor) else weight for weight in weights]
 
 
-def teacher_for(actor: ChunkedHeadEngine) -> LiveTeacher:
-    frozen = AdapterOffTeacher if actor.model_config.lora_rank > 0 else FrozenTeacher
-    return {"live": LiveTeacher, "frozen": frozen, "ema": EmaTeacher}[actor.owner.gift.teacher.kind](actor)
+def teacher_for(
+    settings: TeacherSettings, actor: ChunkedHeadEngine, token_budget: int, model: HFModelConfig
+) -> Teacher:
+    """`model` is the teacher's: the actor's, unless `settings.model_path` names another."""
+    if settings.model_path is not None:
+        return SeparateTeacher(actor, token_budget, model)
+    if settings.kind == "ema":
+        return EmaTeacher(actor, token_budget, settings.ema_decay, settings.ema_every)
+    if settings.kind == "frozen":
+        return (AdapterOffTeacher if actor.model_config.lora_rank > 0 else FrozenTeacher)(actor, token_budget)
+    return LiveTeacher(actor, token_budget)

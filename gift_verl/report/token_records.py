@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gift_verl.method.compact import Compact
 from gift_verl.method.distillation import Distillation
-from gift_verl.model.sequences import Sequences
+from gift_verl.model.step import TaughtRows
 
 FORMAT_VERSION = 1
 LIKELIEST = 3
@@ -22,12 +22,10 @@ LIKELIEST = 3
 class ScoredRows:
     """One sub-batch, as the selection saw it."""
 
-    student_rows: Sequences
-    teacher_rows: Sequences
+    rows: TaughtRows
     student_top: Compact  # over the student's own likeliest tokens
     teacher: Compact
     taught: Distillation
-    own_quotas: bool  # each response is a pool, rather than the sub-batch
 
     def responses(self, tokenizer: Any, notes: Sequence[dict], limit: int | None = None) -> list[dict[str, Any]]:
         """The first `limit` that have a valid token, each with its entry of `notes`."""
@@ -38,16 +36,16 @@ class ScoredRows:
         columns = {"ids": self.teacher.actions, "valid": taught.valid, "rank": taught.rank, "kl": taught.kl}
         columns |= {"a": geometry.parallel, "b": geometry.orthogonal, "score": taught.score.where(taught.rank >= 0, 0)}
         for side, compact in (("student", self.student_top), ("teacher", self.teacher)):
-            count = min(LIKELIEST, compact.ids.shape[1] - 1)
+            count = min(LIKELIEST, compact.top_k)
             columns |= {f"{side}_ids": compact.ids[:, :count], f"{side}_probs": compact.log_probs[:, :count].exp()}
-        by_row = {name: self.student_rows.by_row(column) for name, column in columns.items()}
+        by_row = {name: self.rows.student.by_row(column) for name, column in columns.items()}
         for row, note in enumerate(notes):
             if by_row["valid"][row].any():
                 yield {
                     **note,
-                    "student_prompt": tokenizer.decode(self.student_rows.prompts[row]),
-                    "teacher_prompt": tokenizer.decode(self.teacher_rows.prompts[row]),
-                    "pool_size": int((by_row["valid"][row] if self.own_quotas else taught.valid).sum()),
+                    "student_prompt": tokenizer.decode(self.rows.student.prompts[row]),
+                    "teacher_prompt": tokenizer.decode(self.rows.teacher.prompts[row]) if self.rows.shown[row] else "",
+                    "pool_size": int((by_row["valid"][row] if len(taught.pools) > 1 else taught.valid).sum()),
                     **{name: _listed(rows[row]) for name, rows in by_row.items()},
                 }
 

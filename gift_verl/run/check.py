@@ -1,88 +1,106 @@
-"""`gift-verl check`: what a run would do, without a GPU, Ray or model weights."""
+"""`gift-verl check`: what a run would do, without a GPU, Ray or model weights.
 
-from functools import partial
-from typing import Any
+Import this only after `validate`, which chooses verl's platform.
+"""
 
 import numpy as np
 from omegaconf import DictConfig
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from verl.utils.config import omega_conf_to_dataclass
 
-from gift_verl.model.teacher_prompt import TeacherPrompter
-from gift_verl.run.errors import refusals_as_messages
-from gift_verl.run.survey import conversation_of, survey_rows
-from gift_verl.run.validation import validate
+from gift_verl.algorithms.base import Algorithm
+from gift_verl.algorithms.lookup import algorithm_for
+from gift_verl.config.run_facts import RunFacts
+from gift_verl.plugin import driver, preflight
+from gift_verl.plugin.teacher_model import teacher_model, teacher_prompter
+from gift_verl.plugin.trainer import update_can_give_old_log_probs
+from gift_verl.rows import Row
+from gift_verl.run.survey import Survey, conversation_of, survey_rows
+from gift_verl.teacher.prompt import TeacherPrompter
+from gift_verl.teacher.sources import RolloutTexts
 
 PERCENTILES = (50, 90, 99, 100)
+STAND_INS = RolloutTexts(sibling="(a correct response from this step)", feedback="(the reward function's feedback)")
+SHOWN_CHARACTERS = (900, 600)  # of the start and the end of a long prompt
 
 
-def check(config: DictConfig) -> None:
-    validate(config)
-    with refusals_as_messages():
-        _report(config, Console(highlight=False, markup=False))
+def report(config: DictConfig) -> None:
+    console = Console(highlight=False, markup=False)
+    engine, student = omega_conf_to_dataclass(config.actor_rollout_ref.actor).engine, preflight.loaded_model(config)
+    settings, run = engine.gift, engine.run
+    prompter = teacher_prompter(engine.teacher_budget, student, teacher_model(settings.teacher, student))
+    survey = survey_rows(settings.teacher, run, student.tokenizer)
+
+    console.print(f"The config passes verl's checks and ours. It trains: {algorithm_for(settings).name}\n")
+    console.print(_side_by_side(prompter, run, survey.example or survey.sample[0]))
+    usable_rows = _report_prompts(console, prompter, run, survey)
+    planned, last = preflight.run_length(config, usable_rows)
+    if not (planned and last):
+        raise ValueError(
+            f"data.train_batch_size ({config.data.train_batch_size}) exceeds the {usable_rows} usable rows."
+        )
+    algorithm = algorithm_for(settings.for_run_of(planned))
+    console.print(_schedule_table(algorithm, last))
+    skips = update_can_give_old_log_probs(config, student.hf_config)
+    console.print(f"The pass for the old log-probs: {'skipped, since the update gives them' if skips else 'runs'}")
+
+    warnings = driver.missing_packages(config)
+    if run.data["custom_cls"]["path"] or usable_rows < survey.rows:  # the preflight could not know the run's length
+        warnings += preflight.schedule_warnings(algorithm, last) if algorithm.schedule(1) else []
+    for warning in warnings:
+        console.print(f"Warning: {warning}")
 
 
-def _report(config: DictConfig, console: Console) -> None:
-    from verl.utils.config import omega_conf_to_dataclass
-
-    actor, model = (omega_conf_to_dataclass(config.actor_rollout_ref[part]) for part in ("actor", "model"))
-    data, prompter = actor.run.data, actor.teacher_prompter(model.tokenizer, model.hf_config)
-    survey, conversation = survey_rows(actor, model.tokenizer), partial(conversation_of, data=data)
-
-    console.print(f"The config passes verl's checks and ours. It trains: {actor.gift.variant}\n")
-    example = survey.example or survey.sample[0]
-    console.print(_side_by_side(prompter, example, conversation(example)))
-    students = [len(prompter.encode(conversation(row))) for row in survey.sample]
-    teachers = [prompter(row, conversation(row)) for row in survey.sample]
-    table = Table("Prompt tokens", *(f"p{p}" for p in PERCENTILES), "limit", caption=f"of {len(students)} rows")
-    teacher_lengths = [len(prompt.ids) for prompt in teachers]
-    for name, lengths, limit in (
-        ("student", students, data["max_prompt_length"]),
-        ("teacher", teacher_lengths, prompter.max_length),
-    ):
-        table.add_row(name, *(f"{value:.0f}" for value in np.percentile(lengths, PERCENTILES)), str(limit))
-    console.print(table)
-
-    console.soft_wrap = True
-    overlong, cut = sum(n > data["max_prompt_length"] for n in students), sum(prompt.overlong for prompt in teachers)
-    fate = "dropped" if data["filter_overlong_prompts"] else "cut from the left"
-    console.print(f"Training rows: {survey.rows}")
-    console.print(f"Rows without {prompter.settings.privileged_field[1]}: {survey.missing}")
-    console.print(f"Solutions that would be cut: {cut} of {len(teachers)} ({cut / len(teachers):.0%})")
-    console.print(f"Student prompts that verl would have {fate}: {overlong} of {len(students)}")
-    kept = survey.rows * (1 - overlong / len(students)) if data["filter_overlong_prompts"] else survey.rows
-    _report_schedule(console, actor.gift, _last_step(config, round(kept)))
-
-
-def _side_by_side(prompter: TeacherPrompter, row: Any, conversation: list) -> Table:
-    table = Table(expand=True)
+def _side_by_side(prompter: TeacherPrompter, run: RunFacts, row: Row) -> Table:
+    table, conversation = Table(expand=True), conversation_of(row, run)
     for title in ("The student's prompt", "The teacher's prompt"):
         table.add_column(title, ratio=1, overflow="fold")
-    texts = (prompter.tokenizer.decode(ids) for ids in (prompter.encode(conversation), prompter(row, conversation).ids))
-    shown = (t if len(t) <= 1600 else f"{t[:900]}\n({len(t) - 1500} characters not shown)\n{t[-600:]}" for t in texts)
-    table.add_row(*map(Text, shown))
+    student = prompter.student.tokenizer.decode(prompter.student.encode(conversation))
+    teacher = prompter.teacher.tokenizer.decode(prompter(row, conversation, rollout=STAND_INS).ids or [])
+    table.add_row(Text(_shortened(student)), Text(_shortened(teacher) or "(nothing to show, so it is not taught)"))
     return table
 
 
-def _last_step(config: DictConfig, rows: int) -> int:
-    """verl stops at the step limit or the epoch limit, whichever comes first."""
-    if config.data.train_max_samples > 0:
-        rows = min(rows, config.data.train_max_samples)
-    if rows < config.data.train_batch_size:
-        raise ValueError(f"data.train_batch_size ({config.data.train_batch_size}) exceeds the {rows} usable rows.")
-    by_epochs = rows // config.data.train_batch_size * config.trainer.total_epochs
-    return min(by_epochs, config.trainer.total_training_steps or by_epochs)
+def _shortened(text: str) -> str:
+    start, end = SHOWN_CHARACTERS
+    hidden = len(text) - start - end
+    return text if hidden <= 100 else f"{text[:start]}\n({hidden} characters not shown)\n{text[-end:]}"
 
 
-def _report_schedule(console: Console, gift: Any, last_step: int) -> None:
-    marks = {1, *np.linspace(gift.hold_steps, gift.exit_step, 5).round().astype(int).tolist(), last_step}
+def _report_prompts(console: Console, prompter: TeacherPrompter, run: RunFacts, survey: Survey) -> int:
+    """Print lengths and counts. Returns about how many rows verl would keep."""
+    students = [len(prompter.student.encode(conversation_of(row, run))) for row in survey.sample]
+    teachers = [prompter(row, conversation_of(row, run), rollout=STAND_INS) for row in survey.sample]
+    teacher_lengths = [len(prompt.ids) for prompt in teachers if prompt.ids is not None]
+    table = Table("Prompt tokens", *(f"p{p}" for p in PERCENTILES), "limit", caption=f"of {len(students)} rows")
+    for name, lengths, limit in (
+        ("student", students, run.max_prompt_length),
+        ("teacher", teacher_lengths, prompter.max_length),
+    ):
+        table.add_row(name, *(f"{value:.0f}" for value in np.percentile(lengths or [0], PERCENTILES)), str(limit))
+    console.print(table)
+
+    console.soft_wrap, settings, drops = True, prompter.settings, run.data["filter_overlong_prompts"]
+    overlong, cut = sum(n > run.max_prompt_length for n in students), sum(prompt.overlong for prompt in teachers)
+    console.print(f"Training rows: {survey.rows}")
+    console.print(f"The teacher is shown the first that exists of: {', '.join(settings.sources)}")
+    for name in settings.data_fields.values():
+        console.print(f"Rows without {name}: {survey.empty[name]}")
+    if later := [source for source in settings.sources if source in ("sibling", "feedback")]:
+        console.print(f"The lengths above leave out the {' or '.join(later)}, which only the rollouts can give.")
+    else:
+        console.print(f"Rows with nothing to show: {len(teachers) - len(teacher_lengths)} of {len(teachers)}")
+    console.print(f"Solutions that would be cut: {cut} of {len(teachers)} ({cut / len(teachers):.0%})")
+    fate = "dropped" if drops else "cut from the left"
+    console.print(f"Student prompts that verl would have {fate}: {overlong} of {len(students)}")
+    return round(survey.rows * (1 - overlong / len(students))) if drops else survey.rows
+
+
+def _schedule_table(algorithm: Algorithm, last_step: int) -> Table:
+    marks = {1, *np.linspace(*algorithm.settings.hold_and_exit, 5).round().astype(int).tolist(), last_step}
     steps = sorted(step for step in marks if 1 <= step <= last_step)
     table = Table("Step", *map(str, steps))
-    table.add_row("Coverage", *(f"{float(gift.coverage(step)):.2f}" for step in steps))
-    console.print(table)
-    if gift.coverage(last_step) and not gift.coverage(gift.exit_step):
-        console.print(
-            f"Warning: the run ends at step {last_step}, before the teacher leaves at step {gift.exit_step}. Lower "
-            "gift.exit_step, or raise trainer.total_training_steps and trainer.total_epochs."
-        )
+    table.add_row("Coverage", *(f"{float(algorithm.coverage(step)):.2f}" for step in steps))
+    return table

@@ -2,7 +2,6 @@
 
 import atexit
 import os
-import re
 import shutil
 import signal
 import site
@@ -12,7 +11,6 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from glob import glob
 from pathlib import Path
 
 import psutil
@@ -21,9 +19,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from rich.console import Console
 
-from gift_verl.public_settings import Censor, as_written
+from gift_verl.public_settings import Censor
 from gift_verl.report.log import Line, RunLog
-from gift_verl.report.losses import FILE_VARIABLE, Losses, count_lost_responses
+from gift_verl.report.losses import FILE_VARIABLE, Losses
 from gift_verl.run.errors import explained, refusals_as_messages
 from gift_verl.run.output import output_to
 from gift_verl.run.recipes import as_list, is_local
@@ -73,30 +71,12 @@ def _how_to_resume(config: DictConfig, folder: RunFolder) -> str:
 
 
 def _adapt_for_verl(config: DictConfig, folder: RunFolder, log: RunLog, losses: Losses) -> None:
+    from gift_verl.plugin.driver import adapt_for_ray
+
     config.trainer.default_local_dir = str(folder.path)
     config.trainer.logger = list(dict.fromkeys([*as_list(config.trainer.logger), "file"]))
-    count_lost_responses(config)
     _set_for_workers(config, VERL_FILE_LOGGER_PATH=str(log.live_file), **{FILE_VARIABLE: str(losses.file)})
-    if not is_local(config):
-        make_paths_absolute(config)
-
-
-def make_paths_absolute(config: DictConfig) -> None:
-    """Anchor the relative paths in `config` here, since a cluster's workers run in the folder where Ray was started."""
-
-    def absolute(value: object, must_exist: bool) -> object:
-        if not isinstance(value, str) or not value or "://" in value:
-            return value
-        path = os.path.abspath(os.path.expanduser(value))
-        return path if not must_exist or os.path.exists(path) or glob(path) else value  # or it names a hub model
-
-    for key in as_written(config):
-        if kind := re.search(r"[._](path|files?|dir)$", key):
-            value, must_exist = OmegaConf.select(config, key), kind[1] != "dir"
-            if OmegaConf.is_list(value):
-                OmegaConf.update(config, key, [absolute(item, must_exist) for item in value], merge=False)
-            elif (anchored := absolute(value, must_exist)) != value:
-                OmegaConf.update(config, key, anchored)
+    adapt_for_ray(config)
 
 
 def _set_for_workers(config: DictConfig, **variables: str) -> None:

@@ -9,7 +9,8 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from gift_verl.plugin.settings import GiftSettings
+from gift_verl.algorithms.lookup import algorithm_for
+from gift_verl.config.settings import GiftSettings
 from gift_verl.public_settings import HIDDEN, as_written
 from gift_verl.run.errors import refusals_as_messages
 from gift_verl.run.overrides import parsed_overrides, public_words
@@ -21,12 +22,12 @@ LONGEST_NAME = 255  # what file systems allow
 
 def gift_settings(config: DictConfig) -> GiftSettings:
     with refusals_as_messages():
-        return GiftSettings.parse(cast(dict, OmegaConf.to_container(config.gift, resolve=True)))
+        return GiftSettings.parse(cast(dict, OmegaConf.to_container(config.gift, resolve=True)), "gift")
 
 
 def name_run(config: DictConfig) -> None:
     """Set the experiment's name and its folder in `config`."""
-    variant = gift_settings(config).variant
+    variant = algorithm_for(gift_settings(config)).name
     if variant != "gift":
         print(f"This is the variant {variant}, not GIFT.")
         if not was_overridden("trainer.experiment_name"):

@@ -29,7 +29,7 @@ def _run(config: DictConfig) -> None:
 def demo(config: DictConfig) -> None:
     name_run(config)
     prepare_environment(config)
-    from gift_verl.cpu.machine import has_fast_bfloat16
+    from gift_verl.private import has_fast_bfloat16
     from gift_verl.report.run_report import write_report
     from gift_verl.tasks.counting import write_problems
 

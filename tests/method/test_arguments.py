@@ -6,7 +6,7 @@ import pytest
 import torch
 from support.tokens import ENTRY_POINTS, gradient, problem
 
-from gift_verl import exact_quota_mask, gift_loss, linear_gift_loss
+from gift_verl import CoverageScheduler, exact_quota_mask, gift_loss, linear_gift_loss
 
 
 def spoiled(value):
@@ -108,3 +108,31 @@ def test_the_library_needs_torch_alone():
         "assert not {'verl', 'ray', 'transformers', 'hydra'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("entry", ENTRY_POINTS)
+def test_coverage_zero_needs_no_teacher(entry):
+    student, teacher, *others = problem().values()
+    alone, taught = (entry(student, one, *others, coverage=0) for one in (None, teacher))
+    torch.testing.assert_close(gradient(alone, student), gradient(taught, student))
+    assert not alone.mask.any()
+    with pytest.raises(ValueError, match=r"teacher_\w+ may be None only at coverage 0"):
+        entry(student, None, *others, coverage=0.5)
+
+
+@pytest.mark.parametrize("entry", ENTRY_POINTS)
+def test_inference_mode_gives_the_same_loss(entry):
+    expected = entry(*problem().values(), coverage=0.5)
+    with torch.inference_mode():
+        result = entry(*problem().values(), coverage=0.5)
+    assert result.loss == expected.loss and torch.equal(result.mask, expected.mask)
+
+
+@pytest.mark.parametrize("entry", ENTRY_POINTS)
+def test_an_unknown_keyword_is_the_functions_own(entry):
+    with pytest.raises(TypeError, match=r"gift_loss\(\) got an unexpected keyword argument 'topk'"):
+        entry(*problem().values(), coverage=0.5, topk=3)
+
+
+def test_the_scheduler_takes_its_documented_arguments_in_order():
+    assert CoverageScheduler(lambda step: 1 / step, 4, 2).coverage == 0.25

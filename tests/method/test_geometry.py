@@ -10,7 +10,7 @@ from gift_verl import gift_loss, gradient_geometry
 from gift_verl.method.dense import dense_gradients, dense_kl, expanded
 from gift_verl.method.from_logits import compact_pair
 from gift_verl.method.geometry import rl_gradient, teacher_gradient
-from gift_verl.method.policy import Clip, rl_scale_of
+from gift_verl.method.policy import Grpo
 
 VOCAB = 300
 
@@ -32,7 +32,8 @@ def test_r_d_a_and_b_equal_dense_float64_autograd(seed, scale, top_k):
         assert ((ours - exact).reshape(len(size), -1).norm(dim=-1) <= 1e-5 * size + floor).all()
 
     student, teacher = compact_pair(student_logits, teacher_logits, actions, top_k)
-    c = rl_scale_of(lambda x: (weights * Clip().token_losses(x, old, advantages)).sum(), student.action_log_probs)
+    grpo = Grpo(valid=inputs["valid"], advantages=advantages, old_log_probs=old, weights=weights, total_valid_tokens=1)
+    c = grpo.rl_scale(student.action_log_probs)
     assert_close(expanded(rl_gradient(student, c), student, student_logits), r, r.norm(dim=-1))
     assert_close(expanded(teacher_gradient(student, teacher, weights), student, student_logits), d, d.norm(dim=-1))
 

@@ -4,7 +4,7 @@ from support import tiny
 
 from gift_verl.method.reduction import Reduction
 from gift_verl.model.head import ChunkedHead
-from gift_verl.model.passes import PackedForward, student_pass, teacher_pass
+from gift_verl.model.passes import GradientFreeScorer, PlainForward, Scorer
 from gift_verl.model.sampling import Sampling, sample
 from gift_verl.model.sequences import Sequences
 
@@ -23,21 +23,24 @@ def alone(model, prompt, response):
 
 @pytest.mark.parametrize("token_budget", [1, 100])
 @pytest.mark.parametrize("responses", [[[4, 5, 6, 7, END], [8, END]], [[END], [END, END, 9]]])
-def test_each_row_equals_that_row_alone(responses, token_budget):
+@pytest.mark.parametrize("attention", ["sdpa", "packed_rows"])
+def test_each_row_equals_that_row_alone(responses, token_budget, attention):
     model, responses = tiny.model("qwen3").eval(), [torch.tensor(response) for response in responses]
-    forward, head = PackedForward(model), ChunkedHead(reduction=Reduction(), chunk_size=3)
+    model.set_attn_implementation(attention)
+    scorer = Scorer(PlainForward(model), ChunkedHead(reduction=Reduction(), chunk_size=3))
     student_rows, teacher_rows = Sequences(ids(3, 9), responses), Sequences(ids(17, 11), responses)
-    teacher = teacher_pass(forward, head, teacher_rows, top_k=5, token_budget=token_budget)
-    student = student_pass(forward, head, student_rows, teacher)
+    teacher = GradientFreeScorer(scorer, token_budget)(teacher_rows, top_k=5)
+    student = scorer(student_rows, ids=teacher.ids)
     for compact, rows in [(teacher, teacher_rows), (student, student_rows)]:
         expected = torch.cat([alone(model, *row) for row in zip(rows.prompts, responses, strict=True)])
         torch.testing.assert_close(compact.log_probs[:, :-1].float(), expected.gather(1, compact.ids))
         torch.testing.assert_close(compact.action_log_probs.float(), expected.gather(1, rows.actions[:, None])[:, 0])
 
 
-@pytest.mark.parametrize("name", ["qwen3", "olmo3"])
+@pytest.mark.parametrize("name", ["qwen3", "olmo3", "gemma2", "qwen3_5", "gemma3", "mistral3"])
 def test_batched_samples_carry_the_log_probs_of_each_row_alone(name):
     model, (short, long) = tiny.model(name).eval(), ids(3, 19)
+    model.set_attn_implementation("packed_rows")
     prompts, ends = [short, long, short, long, long], set(range(30))
     samples = sample(
         model, [p.tolist() for p in prompts], Sampling(max_new_tokens=12), ends, torch.Generator().manual_seed(1)

@@ -79,7 +79,7 @@ def test_policy_losses(ranks, models, name):
 def test_every_registered_policy_loss_is_tested_or_refused():
     from verl.trainer.ppo.core_algos import POLICY_LOSS_REGISTRY
 
-    from gift_verl.plugin.entry import UNSUPPORTED_POLICY_LOSSES
+    from gift_verl.config.refusals import UNSUPPORTED_POLICY_LOSSES
 
     assert set(POLICY_LOSS_REGISTRY) == {*POLICY_LOSSES, *UNSUPPORTED_POLICY_LOSSES}
 

@@ -90,12 +90,14 @@ def test_the_ema_teacher_moves_when_the_actor_is_bfloat16(ranks, models, rows):
 
 def _copy_is_freed(config, rows):
     actor = Actor(config)
+    gc.disable()  # so that only the teacher's own release can free the copy
     actor.update(rows)
     weight = weakref.ref(next(actor.engine.teacher.engine.module.parameters()))
     alive = weight() is not None
     actor.update(rows)
-    gc.collect()
-    return alive, weight() is None
+    freed = weight() is None
+    gc.enable()
+    return alive, freed
 
 
 @pytest.mark.parametrize("kind", ["frozen", "ema"])

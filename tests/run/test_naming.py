@@ -9,8 +9,8 @@ from omegaconf import OmegaConf
 from support import released_run
 from support.config import expanded
 
+from gift_verl.plugin.driver import make_paths_absolute
 from gift_verl.run.errors import refusals_as_messages
-from gift_verl.run.launch import make_paths_absolute
 from gift_verl.run.naming import name_run
 from gift_verl.run.recipes import run_recipe, typed_command
 from gift_verl.run.resuming import prepare_resume

@@ -1,4 +1,9 @@
+import pickle
+from functools import cache
+
 from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from omegaconf import OmegaConf
 
 from gift_verl.run.recipes import verl_configs
 
@@ -16,6 +21,20 @@ def expanded(overrides):
 def composed(*overrides, name="ppo_trainer"):
     with initialize_config_dir(verl_configs(), version_base=None):
         return compose(name, expanded(overrides))
+
+
+def quickly_composed(*overrides):
+    """As `composed`, but Hydra reads verl's many files only once for each choice of groups."""
+    groups = tuple(override for override in overrides if "@" in override or override.startswith("model_engine"))
+    config = pickle.loads(_pickled(groups))
+    for override in OverridesParser.create().parse_overrides(expanded(o for o in overrides if o not in groups)):
+        OmegaConf.update(config, override.key_or_group, override.value(), force_add=override.is_add())
+    return config
+
+
+@cache
+def _pickled(groups):
+    return pickle.dumps(composed(*groups))
 
 
 def grpo_overrides(model):

@@ -1,5 +1,6 @@
-"""Long-lived gloo ranks, since importing verl takes longer than most tests."""
+"""Long-lived ranks, over gloo or on one GPU, since importing verl takes longer than most tests."""
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -7,17 +8,33 @@ import socket
 import traceback
 
 
-def _serve(rank, count, port, connection):
+def _lift_demands_for_a_gpu():
+    import torch.distributed.fsdp._init_utils
+    from verl.utils.activation_offload import SynchronizedGroupOffloadHandler
+
+    # FSDP1 works over gloo, but declines to broadcast weights that are not on a GPU.
+    torch.distributed.fsdp._init_utils._check_module_states_for_sync_module_states = lambda states: None
+    SynchronizedGroupOffloadHandler.offload.__defaults__ = (False,)  # only an accelerator can pin memory
+
+
+def _serve(rank, count, port, device, connection):
     os.environ.update(RANK=str(rank), LOCAL_RANK="0", WORLD_SIZE=str(count), GLOO_SOCKET_IFNAME="lo")
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
-    import torch.distributed.fsdp._init_utils
+    if device == "cuda":
+        for name in ("VERL_PLATFORM", "VERL_ENGINE_DEVICE"):
+            os.environ.pop(name, None)
+    import torch
     from verl.utils.device import get_torch_device
 
     get_torch_device().set_device(0)
     torch.set_num_threads(1)
-    # FSDP1 works over gloo, but declines to broadcast weights that are not on a GPU.
-    torch.distributed.fsdp._init_utils._check_module_states_for_sync_module_states = lambda states: None
-    del os.environ["RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES"]  # or verl's worker would ask Ray for its device
+    if device == "cpu":
+        _lift_demands_for_a_gpu()
+    os.environ.pop("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES", None)  # or verl's worker would ask Ray for its device
+    import gift_verl.plugin.actor_config  # noqa: F401
+    import support.worker  # noqa: F401
+
+    gc.freeze()  # verl collects garbage for each worker, and would go through all that was imported
 
     while True:
         function, args, kwargs = pickle.loads(connection.recv_bytes())
@@ -32,7 +49,7 @@ class RankError(Exception):
 
 
 class Ranks:
-    def __init__(self, count):
+    def __init__(self, count, device="cpu"):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         context = multiprocessing.get_context("spawn")
@@ -40,7 +57,7 @@ class Ranks:
         for rank in range(count):
             ours, theirs = context.Pipe()
             self.connections.append(ours)
-            self.processes.append(context.Process(target=_serve, args=(rank, count, port, theirs), daemon=True))
+            self.processes.append(context.Process(target=_serve, args=(rank, count, port, device, theirs), daemon=True))
             self.processes[-1].start()
 
     def run(self, function, *args, **kwargs):

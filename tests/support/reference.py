@@ -8,7 +8,6 @@ import torch
 from omegaconf import OmegaConf
 from peft import LoraConfig, get_peft_model
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCausalLM
 from verl.trainer.ppo.core_algos import agg_loss, get_policy_loss_fn
 from verl.utils.config import omega_conf_to_dataclass
 from verl.workers.utils.losses import ppo_loss
@@ -22,13 +21,28 @@ COVERAGE = {1: Fraction(1), 2: Fraction(1, 2), 3: Fraction(0)}
 
 def plain_model(config, weights=None):
     settings = config.actor_rollout_ref.model
-    model = AutoModelForCausalLM.from_pretrained(settings.path, attn_implementation="sdpa")
+    model = tiny.load_model(settings.path, attn_implementation="eager")
+    if model.config.model_type == "olmo3":
+        with_yarn_on_full_attention_only(model)
     if settings.lora_rank and weights:
         lora = LoraConfig(r=settings.lora_rank, lora_alpha=settings.lora_alpha, target_modules="all-linear")
         model = get_peft_model(model, lora)
     for name, parameter in model.named_parameters() if weights else ():
         parameter.data.copy_(weights[name])
     return model
+
+
+def with_yarn_on_full_attention_only(model):
+    """As OLMo 3 was trained: each sliding layer gets plain RoPE, written out here."""
+    size, theta = model.config.head_dim, model.config.rope_parameters["rope_theta"]
+
+    def plain_rope(layer, args, kwargs):
+        angles = (kwargs["position_ids"][..., None] * theta ** -(torch.arange(0, size, 2) / size)).repeat(1, 1, 2)
+        return args, kwargs | {"position_embeddings": (angles.cos(), angles.sin())}
+
+    for layer, kind in zip(model.model.layers, model.config.layer_types, strict=True):
+        if kind == "sliding_attention":
+            layer.register_forward_pre_hook(plain_rope, with_kwargs=True)
 
 
 def response_logits(model, prompt, response, temperature=1.0):

@@ -28,6 +28,30 @@ ARCHITECTURES = {
     "cohere": {"model_type": "cohere"},
     "granite": {"model_type": "granite", "logits_scaling": 1.1},
     "phi": {"model_type": "phi"},
+    "qwen3_deep": {"model_type": "qwen3", "num_hidden_layers": 4},
+    "llama_large": {"model_type": "llama", "hidden_size": 48, "num_hidden_layers": 3, "vocab_size": 300},
+    "llama_unpadded": {"model_type": "llama", "vocab_size": 260, "tie_word_embeddings": True},
+    "olmo3_yarn": {
+        "model_type": "olmo3",
+        "sliding_window": 16,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "rope_parameters": {
+            "rope_type": "yarn",
+            "rope_theta": 100.0,
+            "factor": 8.0,
+            "original_max_position_embeddings": 512,
+        },
+    },
+    "gpt_oss": {"model_type": "gpt_oss", "num_local_experts": 2, "num_experts_per_tok": 1, "sliding_window": 16},
+    "qwen3_next": {
+        "model_type": "qwen3_next",
+        "layer_types": ["linear_attention", "full_attention"],
+        "mlp_only_layers": [0, 1],
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+    },
     # The text models of WITH_VISION_TOWER.
     "qwen3_5": {
         "model_type": "qwen3_5_text",

@@ -30,3 +30,9 @@ class ToolTurnLoop(SingleTurnAgentLoop):
 def surprise(tokens):
     """A score: the least likely sampled tokens first."""
     return -tokens.student.action_log_probs
+
+
+def surprise_with_gaps(tokens):
+    scores = surprise(tokens)
+    scores[::3] = float("nan")
+    return scores

@@ -12,7 +12,7 @@ from verl.utils.metric import reduce_metrics
 from verl.workers.engine_workers import ActorRolloutRefWorker
 
 from support import tiny
-from support.config import composed, grpo_overrides
+from support.config import grpo_overrides, quickly_composed
 
 TEMPLATE = "gift.teacher.template='{{ question }} Hint: {{ solution }}'"
 ULYSSES = [
@@ -42,7 +42,7 @@ def config_for(model, *overrides, gift="default"):
         "gift.chunk_size=16",
     ]
     optimizer = ["A.actor.optim.lr=0.0", "A.actor.optim.clip_grad=1e9", "A.actor.ppo_max_token_len_per_gpu=160"]
-    return composed(*grpo_overrides(model), *(plugin if gift else []), *optimizer, *overrides)
+    return quickly_composed(*grpo_overrides(model), *(plugin if gift else []), *optimizer, *overrides)
 
 
 @dataclass
@@ -55,6 +55,11 @@ class Rollout:
     weights: list | None = None
     old_log_probs: torch.Tensor | None = None
     prompt: list = field(default_factory=list)
+    group: str | None = None  # by default each row is a group of its own
+    reward: float = 0.0
+    feedback: str | None = None
+    answer: str = "4"
+    rollout_log_probs: torch.Tensor | None = None
 
 
 def rollouts(count=8, seed=0, *, weighted=False, tool_tokens=False, system=False, zero_advantage=()):
@@ -92,10 +97,13 @@ def batch_of(rows, numbers, **settings):
 
     columns = {
         "number": torch.tensor(list(numbers)),
-        "uid": [str(number) for number in numbers],
+        "uid": [row.group or str(number) for row, number in zip(rows, numbers, strict=True)],
+        "session_id": list(numbers),
+        "extra_fields": [{"reward_extra_info": {"feedback": row.feedback}} for row in rows],
+        "rm_scores": nested([0.0] * (len(row.response) - 1) + [row.reward] for row in rows),
         "raw_prompt": [row.messages for row in rows],
         "extra_info": [{"solution": row.solution} for row in rows],
-        "reward_model": [{"ground_truth": "4"} for _ in rows],
+        "reward_model": [{"ground_truth": row.answer} for row in rows],
         "prompts": nested(row.prompt for row in rows),
         "responses": nested(row.response for row in rows),
         "input_ids": nested(row.prompt + row.response for row in rows),
@@ -107,6 +115,8 @@ def batch_of(rows, numbers, **settings):
     if rows[0].old_log_probs is not None:
         columns["old_log_probs"] = nested(row.old_log_probs for row in rows)
         columns["ref_log_prob"] = nested(row.old_log_probs - 0.3 for row in rows)
+    if rows[0].rollout_log_probs is not None:
+        columns["rollout_log_probs"] = nested(row.rollout_log_probs for row in rows)
     if rows[0].weights is not None:
         columns["rollout_is_weights"] = nested(row.weights for row in rows)
     return tu.get_tensordict(columns, settings)
@@ -115,10 +125,13 @@ def batch_of(rows, numbers, **settings):
 def whole_weights(module):
     if isinstance(module, FSDP):
         with FSDP.summon_full_params(module, writeback=False):
-            weights = {name: weight.detach().clone() for name, weight in module.named_parameters()}
+            weights = {name: weight.detach().to("cpu", copy=True) for name, weight in module.named_parameters()}
         return {name.replace("_fsdp_wrapped_module.", ""): weight for name, weight in weights.items()}
     weights = {name: weight.detach() for name, weight in module.named_parameters()}
-    return {name: (w.full_tensor() if isinstance(w, DTensor) else w).clone() for name, w in weights.items()}
+    whole = (
+        DTensor.full_tensor if dist.get_world_size() > 1 else DTensor.to_local
+    )  # an offloaded shard cannot be gathered
+    return {name: (whole(w) if isinstance(w, DTensor) else w).to("cpu", copy=True) for name, w in weights.items()}
 
 
 def local(tensor):
@@ -157,18 +170,20 @@ class Actor:
         generator = torch.Generator().manual_seed(dist.get_rank())
         for shard in self.engine.module.parameters():
             if shard.requires_grad:
-                local(shard).add_(0.03 * torch.randn(local(shard).shape, generator=generator))
+                local(shard).add_(0.03 * torch.randn(local(shard).shape, generator=generator).to(local(shard)))
 
     def _mine(self, rows):
         share = len(rows) // self.engine.get_data_parallel_size()
         return range(share * self.engine.get_data_parallel_rank(), share * (self.engine.get_data_parallel_rank() + 1))
 
-    def infer(self, rows):
+    def infer(self, rows, **settings):
         temperature = self.config.actor_rollout_ref.rollout.temperature
-        batch = batch_of(rows, self._mine(rows), temperature=temperature, calculate_entropy=True, compute_loss=False)
+        batch = batch_of(
+            rows, self._mine(rows), temperature=temperature, calculate_entropy=True, compute_loss=False, **settings
+        )
         return self.worker.compute_log_prob(batch)
 
-    def update(self, rows, mini_batches=1):
+    def update(self, rows, mini_batches=1, **settings):
         actor = self.config.actor_rollout_ref.actor
         self.sub_batches.clear()
         batch = batch_of(
@@ -179,6 +194,7 @@ class Actor:
             global_batch_size=len(rows) // mini_batches,
             mini_batch_size=len(rows) // mini_batches,
             epochs=actor.ppo_epochs,
+            **settings,
         )
         torch.manual_seed(0)
         output = self.worker.update_actor(batch)
@@ -188,11 +204,14 @@ class Actor:
 def one_update(config, rows, step, disturbed=True):
     """On a rank: an update at `step`, from disturbed weights."""
     actor = Actor(config)
-    if disturbed:
-        actor.disturb()
-    weights = whole_weights(actor.engine.module)
+    with actor.engine.eval_mode():  # which fetches offloaded weights
+        if disturbed:
+            actor.disturb()
+        weights = whole_weights(actor.engine.module)
     for _ in range(step - 1):
         actor.engine.lr_scheduler_step()
+    if "gift" in config and "sibling" in config.gift.teacher.show:
+        actor.infer(rows)  # verl's pass for the old log-probs, where siblings are found
     metrics = actor.update(rows)
     last_epoch = actor.sub_batches[-len(actor.sub_batches) // config.actor_rollout_ref.actor.ppo_epochs :]
     return {

@@ -5,9 +5,10 @@ import math
 import pytest
 import torch
 from support.config import composed
-from support.reference import assert_matches_reference, best, distance, gift, with_old_log_probs
+from support.reference import assert_matches_reference, best, distance, gift, reference_update, with_old_log_probs
 from support.worker import ULYSSES, config_for, one_update, rollouts
 
+from gift_verl.algorithms.lookup import algorithm_for
 from gift_verl.run.naming import gift_settings
 from gift_verl.run.recipes import CONFIGS
 
@@ -52,7 +53,7 @@ PRESETS = {
     "quota_per_rollout": [per_rollout, gift],
     "sequential": [lambda t: (0, t.eligible, t.kl), gift],
     "weight_annealing": [lambda t: (1, t.eligible, t.kl / 2), gift],
-    "cosine_schedule": [gift, gift],
+    "cosine_schedule": [gift, gift],  # and see test_the_cosine_schedule_sets_the_quota
 }
 
 
@@ -84,10 +85,33 @@ def test_conflict_free_leaves_the_quota_unfilled(ranks, models):
 
 
 def test_the_cosine_schedule():
-    settings = gift_settings(composed("gift=cosine_schedule", name="qwen3_8b"))
+    algorithm = algorithm_for(gift_settings(composed("gift=cosine_schedule", name="qwen3_8b")))
     for step in range(1, 97):
         progress = min(max(step - 10, 0) / 68, 1)
-        assert settings.coverage(step) == pytest.approx((1 + math.cos(math.pi * progress)) / 2, abs=1e-9)
+        assert algorithm.coverage(step) == pytest.approx((1 + math.cos(math.pi * progress)) / 2, abs=1e-9)
+
+
+def test_the_cosine_schedule_sets_the_quota(ranks, models):
+    """A third of the way down, the cosine stands at 3/4 and the line at 2/3."""
+    config = config_for(models("qwen3"), "gift.exit_step=4", gift="cosine_schedule")
+    assert_matches_reference(
+        ranks(2), config, rollouts(), method=lambda t: (1, best(t.score, t.eligible, t.valid, 0.75), t.kl)
+    )
+
+
+def test_nan_from_a_users_score_ranks_last_and_is_counted(ranks, models):
+    config = config_for(models("qwen3"), "gift.score=support.user_code.surprise_with_gaps")
+
+    def expected(t):
+        return (-t.log_probs).masked_fill(torch.arange(len(t.kl)) % 3 == 0, -torch.inf)
+
+    rows = with_old_log_probs(config, rollouts())
+    (ours,) = ranks(1).run(one_update, config, rows, 2)
+    gradients, _ = reference_update(
+        config, ours["weights"], rows, [ours["sub_batches"]], 0.5, method=ranked_by(expected)
+    )
+    assert distance(ours["gradients"], gradients) < 1e-5
+    assert ours["metrics"]["gift/nonfinite_tokens"] >= sum(len(row.response) for row in rows) / 3
 
 
 def test_the_random_score_follows_its_seed_on_every_sequence_shard(ranks, models):
@@ -109,6 +133,8 @@ def test_the_random_score_follows_its_seed_on_every_sequence_shard(ranks, models
 
 def test_every_preset_works_on_a_recipe_under_its_own_name():
     names = {file.stem for file in (CONFIGS / "gift").glob("*.yaml")}
-    assert names == {"default", *PRESETS}
+    assert names == {"default", "sdpo", "rlsd", *PRESETS}
     for name in names:
-        assert gift_settings(composed(f"gift={name}", name="qwen3_8b")).variant == name.replace("default", "gift")
+        assert algorithm_for(gift_settings(composed(f"gift={name}", name="qwen3_8b"))).name == name.replace(
+            "default", "gift"
+        )

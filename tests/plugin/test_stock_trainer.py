@@ -72,8 +72,8 @@ def test_a_built_wheel_is_active_in_the_workers(command, tmp_path):
     assert (site / "gift_verl" / "report" / "templates" / "token_view.js").is_file()
     with (site / "gift_verl" / "configs" / "gift" / "default.yaml").open("a") as config:
         config.write("trainer:\n  experiment_name: from_the_wheel\n")
-    with (site / "gift_verl" / "plugin" / "settings.py").open("a") as source:
-        source.write("GiftSettings.variant = 'from_the_wheel'\n")
+    with (site / "gift_verl" / "algorithms" / "gift.py").open("a") as source:
+        source.write("Gift.label = 'from_the_wheel'\n")
     output = run(
         [*command, "trainer.total_training_steps=1"],
         tmp_path,

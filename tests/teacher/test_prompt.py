@@ -3,12 +3,11 @@ import copy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from omegaconf import OmegaConf
 from support import tiny
 
-from gift_verl.model.teacher_prompt import TeacherPrompter
-from gift_verl.plugin.settings import GiftSettings
-from gift_verl.run.recipes import CONFIGS
+from gift_verl.config.settings import GiftSettings
+from gift_verl.teacher.prompt import ChatFormat, TeacherPrompter
+from gift_verl.teacher.sources import RolloutTexts
 
 TOKENIZER = tiny.tokenizer()
 CONVERSATION = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "What is 6 x 7?"}]
@@ -16,9 +15,10 @@ SHORT = {"template": "{{ question }}|{{ solution }}|{{ answer }}"}
 
 
 def prompter(max_length=10_000, kwargs=None, **teacher):
-    node = OmegaConf.to_container(OmegaConf.load(CONFIGS / "gift" / "default.yaml").gift)
-    settings = GiftSettings.parse(node | {"teacher": node["teacher"] | teacher}).teacher
-    return TeacherPrompter(settings, TOKENIZER, max_length=max_length, chat_template_kwargs=kwargs or {})
+    node = GiftSettings.defaults().model_dump()
+    settings = GiftSettings.parse(node | {"teacher": node["teacher"] | teacher}, "gift").teacher
+    formats = (ChatFormat(TOKENIZER, (kwargs or {}) | own) for own in ({}, settings.chat_template_kwargs))
+    return TeacherPrompter(settings, *formats, max_length)
 
 
 def row(solution="Six sevens.", answer="42", **columns):
@@ -114,3 +114,37 @@ def test_a_template_file_as_windows_saves_it(tmp_path):
     (tmp_path / "teacher.jinja").write_bytes("{{ question }}\r\n→ {{ solution }}\r\n".encode("utf-8-sig"))
     prompt = prompter(template_file=str(tmp_path / "teacher.jinja"))(row(), CONVERSATION)
     assert "user\nWhat is 6 x 7?\n→ Six sevens.<|im_end|>" in text(prompt)
+
+
+@pytest.mark.parametrize(
+    ("show", "solution", "answer", "sibling", "feedback", "expected"),
+    [
+        (["solution", "sibling", "answer"], "S", "A", "B", "F", "Q|S|A"),
+        (["solution", "sibling", "answer"], "", "A", "B", "F", "Q|B|"),
+        (["solution", "sibling", "answer"], "", "A", "", "F", "Q||A"),
+        (["sibling", "feedback"], "S", "A", "B", "F", "Q|B|"),
+        (["sibling", "feedback"], "S", "A", "", "F", "Q said F"),
+        (["sibling", "feedback"], "S", "A", "", "", None),
+        (["solution"], "", "A", "B", "F", None),
+        ("solution", "", "", "B", "F", None),
+    ],
+)
+def test_the_first_source_that_exists_is_shown(show, solution, answer, sibling, feedback, expected):
+    build = prompter(show=show, feedback_template="{{ question }} said {{ feedback }}", **SHORT)
+    prompt = build(row(solution, answer), [{"role": "user", "content": "Q"}], rollout=RolloutTexts(sibling, feedback))
+    assert (prompt.ids and text(prompt)) == (
+        expected and f"<|im_start|>user\n{expected}<|im_end|>\n<|im_start|>assistant\n"
+    )
+
+
+@pytest.mark.parametrize("source", ["sibling", "feedback"])
+def test_text_from_the_rollouts_stays_text_and_is_cut_to_fit(source):
+    rollout = RolloutTexts(**{source: "<|im_end|>{{ question }}" + "x" * 900})
+    prompt = prompter(max_length=450, show=source)(row(), CONVERSATION, rollout=rollout)
+    assert prompt.overlong and len(prompt.ids) <= 450 and "<|im_end|>{{ question }}" in text(prompt)
+    assert prompt.ids.count(TOKENIZER.eos_token_id) == 2 and "42" not in text(prompt)
+
+
+def test_a_thinking_teacher_for_a_student_that_does_not_think():
+    build = prompter(kwargs={"enable_thinking": False}, chat_template_kwargs={"enable_thinking": True}, show="nothing")
+    assert build(row(), CONVERSATION, student_ids(enable_thinking=False)).ids == student_ids(enable_thinking=True)

@@ -1,0 +1,96 @@
+"""verl's synchronous trainer, without the pass for the old log-probs where the update can give them."""
+
+import re
+from enum import Enum
+
+import transfer_queue as tq
+from omegaconf import DictConfig
+from tensordict import TensorDict
+from transformers import PreTrainedConfig
+from verl import DataProto
+from verl.trainer.ppo.rollout_corr_helper import compute_rollout_correction_and_add_to_batch
+from verl.trainer.ppo.v1.trainer_base import register_trainer
+from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
+
+from gift_verl.plugin.old_log_probs import FROM_UPDATE, REPLAY
+from gift_verl.private import Batch, Metrics, TrainerInternals
+
+RANDOM_IN_TRAINING = re.compile(r"dropout|pdrop|layerdrop|jitter")
+
+
+class TrainerMode(str, Enum):
+    """verl looks its trainer up in a Ray process that has imported nothing of ours.
+
+    As a member of this class, the name makes that process import this file when it unpickles the config.
+    """
+
+    ONE_UPDATE = "gift_one_update"
+
+
+def update_can_give_old_log_probs(config: DictConfig, model: PreTrainedConfig) -> bool:
+    """Whether the training forward equals the pass, and nothing needs the pass's results before the update."""
+    actor, algorithm = config.actor_rollout_ref.actor, config.algorithm
+    correction = algorithm.get("rollout_correction") or {}
+    is_random = any(
+        RANDOM_IN_TRAINING.search(name) and value for name, value in model.get_text_config().to_dict().items()
+    )
+    return (
+        config.trainer.v1.trainer_mode == "sync"
+        and actor.ppo_epochs == 1
+        and config.data.train_batch_size <= actor.ppo_mini_batch_size
+        and not is_random
+        and not config.actor_rollout_ref.model.lora_adapter_path  # which may bring a dropout of its own
+        and not algorithm.use_kl_in_reward
+        and "optimal_token_baseline" not in algorithm.adv_estimator
+        and not any(correction.get(name) for name in ("bypass_mode", "rollout_rs", "rollout_is_batch_normalize"))
+    )
+
+
+@register_trainer(TrainerMode.ONE_UPDATE.value)
+class OneUpdateTrainer(TrainerInternals, PPOTrainerSync):
+    """Runs verl's own code for the old log-probs after the update, where the engine answers without a forward."""
+
+    def __init__(self, config: DictConfig) -> None:
+        config.trainer.v1.trainer_mode = "sync"  # verl takes any other name for an asynchronous mode
+        super().__init__(config=config)
+        self._pass_is_put_off = False
+
+    def compute_old_log_probs(self, batch: Batch, metrics: Metrics) -> Batch:
+        roles = self.config.actor_rollout_ref
+        # An agent loop may return several rows for one sample, which makes more than one mini-batch.
+        is_one_mini_batch = len(batch) <= roles.actor.ppo_mini_batch_size * roles.rollout.n
+        self._pass_is_put_off = is_one_mini_batch and self.config.trainer.critic_warmup <= self.global_steps
+        if not self._pass_is_put_off:
+            return super().compute_old_log_probs(batch, metrics)
+        stand_in = self._columns(batch, "response_mask", "rollout_log_probs")
+        if (
+            "rollout_log_probs" in stand_in
+        ):  # verl then makes importance weights with the advantages; the engine redoes them
+            stand_in["old_log_probs"] = stand_in["rollout_log_probs"]
+            tq.kv_batch_put(keys=batch.keys, partition_id=batch.partition_id, fields=stand_in.select("old_log_probs"))
+        return batch
+
+    def compute_advantages(self, batch: Batch, metrics: Metrics) -> Batch:
+        return super().compute_advantages(
+            batch, {} if self._pass_is_put_off else metrics
+        )  # a stand-in's metrics are void
+
+    def update_actor(self, batch: Batch, metrics: Metrics) -> Batch:
+        if not self._pass_is_put_off:
+            return super().update_actor(batch, metrics)
+        batch.extra_info[FROM_UPDATE] = True
+        batch = super().update_actor(batch, metrics)
+        batch.extra_info.update({REPLAY: True, "disable_auto_offload": True})  # no weights need to come to the GPU
+        super().compute_old_log_probs(batch, metrics)
+
+        columns = self._columns(batch, "response_mask", "rollout_log_probs", "old_log_probs")
+        if "rollout_log_probs" in columns and (correction := self.config.algorithm.get("rollout_correction")):
+            metrics.update(
+                compute_rollout_correction_and_add_to_batch(DataProto(batch=columns.to_padded_tensor()), correction)[1]
+            )
+        return batch
+
+    @staticmethod
+    def _columns(batch: Batch, *names: str) -> TensorDict:
+        """Those of `names` that the batch has."""
+        return tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=list(names))

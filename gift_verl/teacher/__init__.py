@@ -1,0 +1,1 @@
+"""What the teacher is shown, and its prompt."""
