@@ -1,24 +1,25 @@
-"""One mini-batch's forward and backward passes, four ways. Only `one_pass_gift` is what training runs."""
+"""One mini-batch's forward and backward passes, several ways. `ours` calls the step that training calls."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 
 import torch
-from measure import DEVICE, TOP_K
+from measure import DEVICE
 from torch import Tensor
 
+from gift_verl.algorithms.base import Algorithm
 from gift_verl.method.compact import Compact, explicit_ids
-from gift_verl.method.distillation import Distillation, distil
+from gift_verl.method.distillation import distil
 from gift_verl.method.from_logits import compact_of
-from gift_verl.method.geometry import sparse_kl_terms
-from gift_verl.method.policy import Clip, rl_scale_of
+from gift_verl.method.policy import Clip, Grpo, ObjectiveOf
 from gift_verl.method.reduction import Reduction
+from gift_verl.method.top_k import likeliest
 from gift_verl.model.head import ChunkedHead
-from gift_verl.model.passes import PackedForward, student_pass, teacher_pass
+from gift_verl.model.passes import GradientFreeScorer, PlainForward, Scorer
 from gift_verl.model.sequences import Sequences
+from gift_verl.model.step import TaughtRows, taught_step
 
-HEAD = ChunkedHead(reduction=Reduction(compiled=DEVICE == "cuda"))
+REDUCTION = Reduction(compiled=DEVICE == "cuda")
 
 
 @dataclass
@@ -36,81 +37,73 @@ class Batch:
             yield Batch(part, self.teacher[rows], self.advantages[rows], self.token_budget, self.total_tokens)
             first = rows.stop
 
-    def policy_loss(self, log_probs: Tensor) -> Tensor:
-        """Summed over tokens, at the first update on a batch, where the old policy is the current one."""
-        rows = zip(self.student.responses, self.advantages, strict=True)
-        advantages = torch.cat([torch.full((len(response),), value, device=DEVICE) for response, value in rows])
-        return Clip().token_losses(log_probs, log_probs.detach(), advantages).sum()
+    @property
+    def token_advantages(self) -> Tensor:
+        return self.student.by_token(torch.tensor(self.advantages, device=DEVICE))
 
-    def taught(self, student: Compact, teacher: Compact, coverage: Fraction) -> Distillation:
-        ones, scale = torch.ones_like(student.actions), rl_scale_of(self.policy_loss, student.action_log_probs)
-        return distil(student, teacher, rl_scale=scale, weights=ones.float(), valid=ones.bool(), coverage=coverage)
+    @property
+    def objective_of(self) -> ObjectiveOf:
+        return Grpo.on_policy(self.token_advantages, self.total_tokens)
 
-    def backward(self, log_probs: Tensor, teacher_term: Tensor | float = 0.0) -> None:
-        ((self.policy_loss(log_probs) + teacher_term) / self.total_tokens).backward()
+    def backward_from_all_positions(self, log_probs: Tensor) -> None:
+        """GRPO's loss, given the log-prob of the next token at every position of the packed rows."""
+        log_probs = log_probs[self.student.predicting_positions()].float()
+        (Clip().token_losses(log_probs, log_probs.detach(), self.token_advantages).sum() / self.total_tokens).backward()
 
 
-def one_pass_gift(forward: PackedForward, batch: Batch, coverage: Fraction) -> None:
-    for part in batch.sub_batches(stub_idle_rows=not coverage):
-        if coverage:
-            teacher = teacher_pass(forward, HEAD, part.teacher, top_k=TOP_K, token_budget=part.token_budget)
-            student = student_pass(forward, HEAD, part.student, teacher)
-            part.backward(student.action_log_probs, part.taught(student, teacher, coverage).token_losses.sum())
+def ours(forward: PlainForward, batch: Batch, algorithm: Algorithm, step: int, chunk_size: int | None) -> None:
+    student = Scorer(forward, ChunkedHead(reduction=REDUCTION, chunk_size=chunk_size))
+    teacher, is_teaching = GradientFreeScorer(student, batch.token_budget), algorithm.schedule(step) > 0
+    for part in batch.sub_batches(stub_idle_rows=not is_teaching):
+        if is_teaching:
+            rows = TaughtRows.of(part.student, part.teacher.prompts)
+            taught_step(algorithm, rows, student, teacher, part.objective_of, step)[1].loss.backward()
         else:
-            part.backward(student_pass(forward, HEAD, part.student).action_log_probs)
+            scored = student(part.student)
+            algorithm.untaught_loss(scored, part.objective_of(scored)).backward()
 
 
 def _next_tokens(sequences: Sequences) -> Tensor:
     return torch.cat(sequences.rows).roll(-1)
 
 
-def grpo_on_full_logits(forward: PackedForward, batch: Batch) -> None:
+def grpo_on_full_logits(forward: PlainForward, batch: Batch) -> None:
     for part in batch.sub_batches():
         logits = forward.call_model(part.student).logits[0]
         log_probs = -torch.nn.functional.cross_entropy(logits, _next_tokens(part.student), reduction="none")
         del logits
-        part.backward(log_probs[part.student.predicting_positions()].float())
+        part.backward_from_all_positions(log_probs)
 
 
-def grpo_with_fused_head(forward: PackedForward, batch: Batch) -> None:
-    from verl.utils.experimental.torch_functional import FusedLinearForPPO
-
-    for part in batch.sub_batches():
-        labels = _next_tokens(part.student)
-        log_probs = forward.tap.run(
-            lambda: forward.call_model(part.student),  # noqa: B023
-            lambda hidden, weight: FusedLinearForPPO()(hidden, weight, labels)[0],  # noqa: B023
-        )
-        part.backward(log_probs[part.student.predicting_positions()].float())
-
-
-def two_pass_gift(forward: PackedForward, batch: Batch, coverage: Fraction) -> None:
+def two_pass_gift(forward: PlainForward, batch: Batch, algorithm: Algorithm, step: int) -> None:
     """Teacher and student to score; the teacher again; train. With our reductions, and one set of logits alive."""
     for part in batch.sub_batches():
         with torch.no_grad():
-            teacher = _teacher_from_full_logits(forward, part)
-            mask = part.taught(_student_from_full_logits(forward, part.student, teacher), teacher, coverage).mask
-            teacher = _teacher_from_full_logits(forward, part)
+            teacher = _teacher_from_full_logits(forward, part, algorithm.top_k)
+            student = _student_from_full_logits(forward, part.student, teacher)
+            mask = distil(student, teacher, part.objective_of(student), algorithm.coverage(step)).mask
+            teacher = _teacher_from_full_logits(forward, part, algorithm.top_k)
         student = _student_from_full_logits(forward, part.student, teacher)
-        part.backward(student.action_log_probs, (mask * sparse_kl_terms(student, teacher).sum(-1)).sum())
+        objective, kl = part.objective_of(student), algorithm.divergence.terms(student, teacher).sum(-1)
+        (objective.loss(student) + objective.aggregate(mask * kl)).backward()
 
 
-def _teacher_from_full_logits(forward: PackedForward, batch: Batch) -> Compact:
+def _teacher_from_full_logits(forward: PlainForward, batch: Batch, top_k: int) -> Compact:
     parts = []
     for sequences in batch.teacher.split(batch.token_budget):
         logits = forward.call_model(sequences).logits[0]
         for row, response in zip(logits.split(sequences.lengths), sequences.responses, strict=True):
             predicting = row[-len(response) - 1 : -1]
-            parts.append(compact_of(predicting, explicit_ids(predicting, response, TOP_K), response, HEAD.reduction))
+            ids = explicit_ids(likeliest(predicting, top_k + 1), response)
+            parts.append(compact_of(predicting, ids, response, REDUCTION).to_tensor())
         del logits, row, predicting
-    ids, values = (torch.cat([getattr(part, name) for part in parts]) for name in ("ids", "values"))
-    return Compact(ids, batch.teacher.actions, values)
+    return Compact.from_tensor(torch.cat(parts), batch.teacher.actions, has_entropy=False)
 
 
-def _student_from_full_logits(forward: PackedForward, sequences: Sequences, teacher: Compact) -> Compact:
+def _student_from_full_logits(forward: PlainForward, sequences: Sequences, teacher: Compact) -> Compact:
     """Over all positions, since picking the responses' rows first would copy the logits and their gradient."""
     positions, labels = sequences.predicting_positions(), _next_tokens(sequences)
     ids = torch.arange(teacher.ids.shape[1], device=DEVICE).repeat(len(labels), 1)
     ids[positions] = teacher.ids
-    everywhere = compact_of(forward.call_model(sequences).logits[0], ids, labels, HEAD.reduction)
-    return Compact(teacher.ids, teacher.actions, everywhere.values[positions])
+    everywhere = compact_of(forward.call_model(sequences).logits[0], ids, labels, REDUCTION)
+    return Compact.from_tensor(everywhere.to_tensor()[positions], teacher.actions, has_entropy=False)

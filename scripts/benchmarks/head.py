@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -11,13 +11,13 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from measure import DEVICE, TOP_K, VOCAB, free_bytes, in_turn, require_agreement, save
+from measure import DEVICE, DTYPE, TOP_K, VOCAB, free_bytes, in_turn, require_agreement, save
 from torch import Tensor
 
 from gift_verl import linear_gift_loss
 from gift_verl.method.compact import Compact
 from gift_verl.method.reduction import Reduction
-from gift_verl.model.head import ChunkedHead
+from gift_verl.model.head import ChunkedHead, HeadWeights, tile_buffer
 
 HEAD = ChunkedHead(reduction=Reduction(compiled=DEVICE == "cuda"))
 
@@ -34,18 +34,16 @@ class Problem:
     def peaked(cls, tokens: int, size: int) -> "Problem":
         """The sampled token's logit is near 20 and the others spread by 3, so it usually holds most of the mass."""
         torch.manual_seed(0)
-        weight = torch.randn(VOCAB, size, device=DEVICE, dtype=torch.bfloat16).mul_(size**-0.5)
+        weight = torch.randn(VOCAB, size, device=DEVICE, dtype=DTYPE).mul_(size**-0.5)
         actions = torch.randint(VOCAB, (tokens,), device=DEVICE)
         hidden = 20 * weight[actions] + 3 * torch.randn_like(weight[actions])
         teacher_hidden = hidden + torch.randn_like(hidden)
-        ids, values = HEAD.teacher(teacher_hidden, weight, actions, TOP_K)
-        return cls(
-            hidden.requires_grad_(), teacher_hidden, weight.requires_grad_(), actions, Compact(ids, actions, values)
-        )
+        teacher = HEAD(teacher_hidden, HeadWeights(weight), actions, top_k=TOP_K)
+        return cls(hidden.requires_grad_(), teacher_hidden, weight.requires_grad_(), actions, teacher)
 
     @property
     def top(self) -> tuple[Tensor, Tensor]:
-        return self.teacher.ids[:, :-1].contiguous(), self.teacher.log_probs[:, :-2].float()
+        return self.teacher.ids[:, :-1].contiguous(), self.teacher.top_log_probs.float()
 
     def kl_without_tail(self, student_log_probs: Tensor) -> Tensor:
         """What the peers can all compute."""
@@ -55,32 +53,30 @@ class Problem:
         return torch.autograd.grad(loss.mean(), [self.hidden, self.weight])[0]
 
 
-def whole_gift_loss(problem: Problem) -> Tensor:
+def whole_gift_loss(problem: Problem, chunk_size: int | None = None) -> Tensor:
     old, ones = problem.teacher.action_log_probs, torch.ones_like(problem.actions)
     tensors = problem.hidden, problem.teacher_hidden, problem.weight, problem.actions, old, ones.float(), ones
-    return problem.gradient(linear_gift_loss(*tensors, coverage=0.5).loss)
+    return problem.gradient(linear_gift_loss(*tensors, coverage=0.5, chunk_size=chunk_size).loss)
 
 
 @torch.no_grad()
 def bare_products(problem: Problem) -> None:
     """The five of `whole_gift_loss`, in the same shapes."""
-    weight = problem.weight
-    for hidden in (problem.teacher_hidden, problem.hidden):
-        for _ in HEAD.logit_chunks(hidden, weight, problem.actions):
-            pass
-    width, grad_weight = HEAD.slice_width(len(hidden), VOCAB), weight.new_empty(weight.shape)
-    buffer = hidden.new_empty(len(hidden) * width)
-    for rows, grad_rows in zip(weight.split(width), grad_weight.split(width), strict=True):
-        tile = torch.mm(hidden, rows.T, out=buffer[: len(hidden) * len(rows)].view(len(hidden), -1))
-        torch.mm(tile, rows)
-        torch.mm(tile.T, hidden, out=grad_rows)
+    weight, hidden = problem.weight, problem.hidden
+    forward, backward = HEAD.forward_tiles(hidden, VOCAB), HEAD.backward_tiles(hidden, VOCAB)
+    buffer, grad_weight = tile_buffer(hidden, forward + backward), torch.empty_like(weight)
+    for side in (problem.teacher_hidden, hidden):
+        for tokens, _ in forward:
+            HeadWeights(weight).logits_into(buffer, side[tokens])
+    for tokens, vocab in backward:
+        tile = HeadWeights(weight[vocab]).logits_into(buffer, hidden[tokens])
+        torch.mm(tile, weight[vocab])
+        torch.mm(tile.T, hidden[tokens], out=grad_weight[vocab])
 
 
-def ours(problem: Problem, distil: bool = True) -> Tensor:
-    student = Compact(
-        problem.teacher.ids, problem.actions, HEAD.student(problem.hidden, problem.weight, problem.teacher.ids)
-    )
-    return problem.gradient(distil * problem.kl_without_tail(student.log_probs[:, :-2]) - student.action_log_probs)
+def ours(problem: Problem, distil: bool = True, head: ChunkedHead = HEAD) -> Tensor:
+    student = head(problem.hidden, HeadWeights(problem.weight), problem.actions, ids=problem.teacher.ids)
+    return problem.gradient(distil * problem.kl_without_tail(student.top_log_probs) - student.action_log_probs)
 
 
 def verl_top_k(problem: Problem) -> Tensor:
@@ -136,6 +132,9 @@ def measure_size(shape: str, peers: dict[str, Peer], args: argparse.Namespace) -
     print(f"{tokens} tokens, hidden {size}")
     problem = Problem.peaked(tokens, size)
     contenders: dict[str, Callable] = {"bare products": bare_products, "ours, whole GIFT loss": whole_gift_loss}
+    if DEVICE == "cuda":  # as the GPU recipes run it
+        contenders["ours, whole GIFT loss in one chunk"] = partial(whole_gift_loss, chunk_size=tokens)
+        contenders["ours, student only in one chunk"] = partial(ours, head=replace(HEAD, chunk_size=tokens))
     fitting = {name: peer.run for name, peer in peers.items() if peer.bytes_per_logit * tokens * VOCAB < free_bytes()}
     if tokens <= args.peer_tokens:
         contenders |= {"ours, student only": ours, **fitting}
@@ -152,9 +151,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--round-tokens", type=int, default=10**6 if DEVICE == "cuda" else 2048, help="caps the rounds")
     parser.add_argument("--out", type=Path, default=Path("metrics"))
+    parser.add_argument("--without", nargs="+", default=[], metavar="PACKAGE", help="leave out these peers")
     args = parser.parse_args()
 
-    peers = {name: peer for name, peer in PEERS.items() if find_spec(peer.package)}
+    peers = {name: peer for name, peer in PEERS.items() if find_spec(peer.package) and peer.package not in args.without}
     if DEVICE == "cpu":
         peers.pop("Liger fused, no distillation", None)
     small = Problem.peaked(256, 2048)
@@ -166,9 +166,11 @@ def main() -> None:
     result = {
         "peers": {name: version(peer.package) if name in peers else "not measured" for name, peer in PEERS.items()},
         "gradient_distance_from_ours": agreement,
-        "sizes": [measure_size(size, peers, args) for size in args.sizes],
+        "sizes": [],
     }
-    save("head", result, args.out)
+    for size in args.sizes:
+        result["sizes"].append(measure_size(size, peers, args))
+        save("head", result, args.out)
 
 
 if __name__ == "__main__":

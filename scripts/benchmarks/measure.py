@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from gift_verl.private import has_fast_bfloat16
 from gift_verl.report.provenance import write_result
 
 # Huge pages, as the CPU runtime has them. Page faults would count most against the contenders with full logits.
@@ -20,6 +21,7 @@ os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
 
 VOCAB, TOP_K = 151_936, 100
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+DTYPE = torch.bfloat16 if DEVICE == "cuda" or has_fast_bfloat16() else torch.float32  # as in the demo
 
 
 def _status_bytes(field: str) -> int:
@@ -73,5 +75,5 @@ def require_agreement(name: str, ours: torch.Tensor, theirs: torch.Tensor, toler
 
 def save(name: str, result: dict[str, Any], folder: Path) -> None:
     file = folder / f"{name}_{DEVICE}.json"
-    write_result(file, result, command=shlex.join(["python", *sys.argv]), device=DEVICE)
+    write_result(file, {"dtype": str(DTYPE), **result}, command=shlex.join(["python", *sys.argv]), device=DEVICE)
     print(f"Wrote {file}")
