@@ -181,6 +181,7 @@ class GiftEngine(ChunkedHeadEngine):
             )
             student_top, self._record_is_due = viewer(sequences, top_k=LIKELIEST), False
 
+        seconds_before = self.teacher.seconds
         scored, lesson = taught_step(
             self.algorithm,
             rows,
@@ -193,6 +194,7 @@ class GiftEngine(ChunkedHeadEngine):
         objective, self._coef = cast(VerlObjective, scored.objective), lesson.coef
         ends = end_token_sums(scored.teacher, sequences, objective.valid & scored.shown, self._end_ids)
         self.metrics.add({**lesson.taught.sums(), **counts, **ends, "loss": lesson.teacher_loss.detach()})
+        self.metrics.add({"teacher_seconds": self.teacher.seconds - seconds_before})
         if student_top is not None and self.rank == 0:
             seen = ScoredRows(rows, student_top, scored.teacher, lesson.taught)
             self.recorder.write(step, self.algorithm.coverage(step), seen, objective.advantages)

@@ -63,6 +63,7 @@ class StepMetrics:
         else:
             values |= ratios(sums)
             values["coef"] = coef
+            values["teacher_seconds"] = sums["teacher_seconds"] / ranks
             values["teacher_grad_norm"] *= coef
             values["teacher_tokens"] = sums["teacher_tokens"]
             values["loss"] = sums["loss"] / max(sums["updates"], 1)

@@ -1,6 +1,7 @@
 """Whose weights teach. Every kind scores through its own head, and returns the same compact distribution."""
 
 import gc
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -26,11 +27,18 @@ class Teacher(ABC):
 
     def __init__(self, actor: ChunkedHeadEngine, token_budget: int) -> None:
         self.actor, self.token_budget = actor, token_budget
+        self.seconds = 0.0  # spent in its forwards so far
 
     def scorer(self, temperature: float, entropy: bool) -> GradientFreeScorer:
-        return GradientFreeScorer(
-            self._scorer(temperature, entropy), self.token_budget, most_of_any_rank, self.while_scoring
-        )
+        return GradientFreeScorer(self._scorer(temperature, entropy), self.token_budget, most_of_any_rank, self._timed)
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        start = time.perf_counter()  # the ranks have just agreed on a count, so no earlier work is queued
+        with self.while_scoring():
+            yield
+        get_torch_device().synchronize()
+        self.seconds += time.perf_counter() - start
 
     @abstractmethod
     def _scorer(self, temperature: float, entropy: bool) -> Scorer: ...

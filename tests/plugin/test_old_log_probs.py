@@ -67,7 +67,7 @@ def test_the_same_step_without_the_pass(ranks, models, count, step, overrides):
     ):
         assert distance(gradients, expected) < 1e-5
         torch.testing.assert_close(old, its_old)
-        comparable = [name for name in its_metrics if not name.startswith(("perf/", "mfu"))]
+        comparable = [name for name in its_metrics if not name.startswith(("perf/", "mfu", "gift/teacher_seconds"))]
         assert set(metrics) == set(its_metrics)
         assert [metrics[name] for name in comparable] == pytest.approx(
             [its_metrics[name] for name in comparable], rel=1e-4, abs=1e-6

@@ -47,6 +47,53 @@ def test_two_ranks_with_the_users_own_dataset_reward_and_tool_turns(command, tmp
     assert (tmp_path / "log.1.jsonl").read_text() == "an earlier attempt\n"
 
 
+def test_one_update_a_step_needs_no_pass_for_the_old_log_probs(command, models, tmp_path):
+    """With siblings, a schedule in shares of the run, and a model with a vision tower and linear attention."""
+    overrides = [
+        f"A.model.path={models('qwen3_5')}",
+        "trainer.n_gpus_per_node=2",
+        "data.shuffle=false",
+        "A.actor.ppo_mini_batch_size=4",
+        "A.rollout.n=4",
+        "algorithm.rollout_correction.rollout_is=token",
+        "reward.custom_reward_function.name=with_feedback",
+        "gift.teacher.show=sibling",
+        "gift.hold_steps=25%",
+        "gift.exit_step=75%",
+    ]
+    output, log = run([*command, *overrides], tmp_path, **stock_environment(tmp_path)), tmp_path / "log.jsonl"
+    assert "gift_one_update" in output and coverage(tmp_path) == {1: 1, 2: 0.5, 3: 0, 4: 0}
+    assert all(0.5 <= ratio < 1 for ratio in logged(log, "actor/gift/nothing_to_show_ratio").values())
+    # From the real log-probs of every row, also of those with zero advantage, and not from the stand-ins.
+    for key, low, high in [("training/rollout_probs_diff_max", 0, 1e-4), ("actor/entropy", 4.5, 5.5)]:
+        assert [low < value < high for value in logged(log, key).values()] == [True] * 4
+    assert [1 < value < 1.001 for value in logged(log, "rollout_corr/rollout_is_max").values()] == [True] * 4
+
+
+@pytest.mark.parametrize(
+    ("preset", "model", "teacher"), [("sdpo", "gemma3", None), ("rlsd", "granite", "llama_large")], ids=["sdpo", "rlsd"]
+)
+def test_baselines(command, models, tmp_path, preset, model, teacher):
+    overrides = [
+        f"A.model.path={models(model)}",
+        "reward.custom_reward_function.name=with_feedback",
+        "data.shuffle=false",
+    ]
+    overrides += [f"gift.teacher.model_path={models(teacher)}", "gift.teacher.kind=frozen"] if teacher else []
+    command[command.index(GIFT)] = f"+gift@_global_={preset}"
+    run([*command, *overrides, "trainer.total_training_steps=2"], tmp_path, **stock_environment(tmp_path))
+    assert logged(tmp_path / "log.jsonl", f"actor/gift/variant/{preset}") == {1: 1, 2: 1}
+    assert all(kl > 0 for kl in logged(tmp_path / "log.jsonl", "actor/gift/kl").values())
+    assert all(ratio <= 0.5 for ratio in logged(tmp_path / "log.jsonl", "actor/gift/nothing_to_show_ratio").values())
+
+
+def test_what_the_preflight_refuses_never_starts_ray(command, tmp_path):
+    output = run(
+        [*command, "reward.custom_reward_function.path=null"], tmp_path, status=1, **stock_environment(tmp_path)
+    )
+    assert "no grader for rows whose data_source is sums" in output and "ray init" not in output
+
+
 def test_colocate_async_with_experts(command, models, tmp_path):
     overrides = ["trainer.v1.trainer_mode=colocate_async", f"A.model.path={models('qwen3_moe')}"]
     run([*command, *overrides], tmp_path, **stock_environment(tmp_path))

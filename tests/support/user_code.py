@@ -36,3 +36,9 @@ def surprise_with_gaps(tokens):
     scores = surprise(tokens)
     scores[::3] = float("nan")
     return scores
+
+
+def with_feedback(solution_str, extra_info, **_):
+    """Mixed rewards for even rows, and for odd ones none, but feedback."""
+    is_even = extra_info["index"] % 2 == 0
+    return {"score": float(is_even and len(solution_str) % 4 > 0), "feedback": "" if is_even else "Try again."}
