@@ -1,11 +1,16 @@
 """What some families of models need before they compute what their authors and vLLM compute."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
+from inspect import signature
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel
+
+DeltaRule = Callable[..., tuple[Tensor, Tensor | None]]
 
 
 def has_recurrent_layers(config: PreTrainedConfig) -> bool:
@@ -20,6 +25,27 @@ def correct_model(model: PreTrainedModel) -> None:
     config = model.config
     if config.model_type == "olmo3" and config.rope_parameters.get("rope_type", "default") != "default":
         _keep_rope_scaling_from_sliding_layers(model.get_decoder())
+    for layer in model.modules():
+        rule = getattr(layer, "chunk_gated_delta_rule", None)
+        if rule is not None and "cu_seqlens" not in signature(rule).parameters:
+            layer.chunk_gated_delta_rule = partial(_delta_rule_by_rows, rule)
+
+
+def _delta_rule_by_rows(
+    rule: DeltaRule, *qkv: Tensor, g: Tensor, beta: Tensor, cu_seqlens: Tensor | None = None, **options: object
+) -> tuple[Tensor, Tensor | None]:
+    """Qwen3.5's linear attention, where flash-linear-attention is not installed.
+
+    transformers' fallback accepts the bounds of packed rows and ignores them, so each row would start in the state that
+    the row before it ended in.
+    """
+    if cu_seqlens is None:
+        return rule(*qkv, g=g, beta=beta, **options)
+    lengths = cu_seqlens.diff().tolist()
+    rows = zip(*(tensor.split(lengths, dim=1) for tensor in (*qkv, g, beta)), strict=True)
+    return torch.cat(
+        [rule(*row_qkv, g=row_g, beta=row_beta, **options)[0] for *row_qkv, row_g, row_beta in rows], dim=1
+    ), None
 
 
 def _keep_rope_scaling_from_sliding_layers(decoder: PreTrainedModel) -> None:

@@ -18,8 +18,6 @@ from gift_verl.model.head import ChunkedHead, HeadWeights
 from gift_verl.model.sequences import Sequences
 from gift_verl.model.tap import HeadTap
 
-LEAK_TOLERANCE = 0.05  # relative; above what half precision changes, and below what a leaking row does
-
 # Hidden states [tokens, size], the head, and which of the sequences' response tokens these are -> [tokens, columns]
 Reduce = Callable[[Tensor, HeadWeights, slice], Tensor]
 
@@ -57,10 +55,13 @@ def rows_leak(forward: Forward, device: torch.device | str | int) -> bool:
     """Whether a row's hidden state depends on the row that is packed before it."""
     first, last = torch.arange(1, 9, device=device), torch.arange(9, 10, device=device)
     states = [
-        forward(Sequences([prompt, last], [last, last]), lambda hidden, *_: hidden)[-1].float()
+        forward(Sequences([prompt, last], [last, last]), lambda hidden, *_: hidden)[-1]
         for prompt in (first, first + 10)
     ]
-    return bool((states[0] - states[1]).norm() > LEAK_TOLERANCE * states[0].norm())
+    rounding = max(
+        8 * torch.finfo(states[0].dtype).eps, 1e-3
+    )  # experts round differently among other tokens
+    return bool((states[0] - states[1]).float().norm() > rounding * states[0].float().norm())
 
 
 def reduce_at(reduce: Reduce, positions: Tensor, tokens: slice, hidden: Tensor, head: HeadWeights) -> Tensor:

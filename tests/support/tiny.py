@@ -55,6 +55,7 @@ ARCHITECTURES = {
     # The text models of WITH_VISION_TOWER.
     "qwen3_5": {
         "model_type": "qwen3_5_text",
+        "rms_norm_eps": 0.01,  # with less, the norm of a nearly empty state makes float32 gradients uncertain by 1e-4
         "layer_types": ["linear_attention", "full_attention"],
         "linear_key_head_dim": 8,
         "linear_value_head_dim": 8,
