@@ -54,6 +54,11 @@ def register_rollout_adapter(name: str, import_path: str) -> None:
     _ROLLOUT_REGISTRY[name, "async"] = import_path
 
 
+def set_main_server(replica: Any, handle: object, address: str) -> None:
+    """Give a rollout replica what its public `server_handle` and `server_address` return."""
+    replica._server_handle, replica._server_address = handle, address
+
+
 class EngineInternals:
     """A mixin for verl's FSDP engine, which offers its private parts under public names."""
 

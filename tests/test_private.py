@@ -47,6 +47,8 @@ def test_methods(owner, name, parameters):
     ("module", "text"),
     [
         ("verl.workers.engine.fsdp.transformer_impl", "self._autocast_dtype = param_dtype"),
+        ("verl.workers.rollout.replica", "return self._server_handle"),
+        ("verl.workers.rollout.replica", "return self._server_address"),
         ("torch.distributed.fsdp._init_utils", "state._handle = handle"),
         ("torch.distributed.fsdp._flat_param", "def uses_sharded_strategy"),
     ],
@@ -71,10 +73,10 @@ def test_no_other_file_uses_a_private_name_of_another_package():
     sources = {
         file: file.read_text() for file in Path(private.__file__).parent.rglob("*.py") if file.name != "private.py"
     }
-    ours = {
-        name for text in sources.values() for name in re.findall(r"(?:def |self\.)(_\w+)(?:\(|(?:, [\w.]+)* =|:)", text)
-    }
-    allowed = ours | {"_attn_implementation", "_replace", "_asdict", "_make", "_fields"}  # transformers', NamedTuple's
+    nodes = [node for text in sources.values() for node in ast.walk(ast.parse(text))]
+    ours = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    ours |= {node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
+    allowed = ours | {"_replace", "_asdict", "_make", "_fields"}  # a NamedTuple's are public
     used = set()
     for file, text in sources.items():
         for node in ast.walk(ast.parse(text)):

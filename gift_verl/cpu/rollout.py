@@ -22,6 +22,7 @@ from gift_verl.cpu.machine import usable_cores
 from gift_verl.model.attention import settle_attention
 from gift_verl.model.families import correct_model
 from gift_verl.model.sampling import Sampling, end_token_ids, sample
+from gift_verl.private import set_main_server
 
 QUIET_SECONDS = 0.05  # verl sends a step's requests one by one; a gap this long ends a batch
 BUCKET_BYTES = 2**26
@@ -131,7 +132,8 @@ class TransformersReplica(RolloutReplica):
         options = ray.remote(TransformersServer).options(name=name, num_cpus=0, max_concurrency=self.max_concurrency)
         server = options.remote(self.config, self.model_config, self.replica_rank)
         await server.wake_up.remote()
-        self.servers, self._server_handle, self._server_address = [server], server, name
+        self.servers = [server]
+        set_main_server(self, server, name)
 
 
 class TransformersAdapter(BaseRollout):

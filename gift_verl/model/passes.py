@@ -58,9 +58,7 @@ def rows_leak(forward: Forward, device: torch.device | str | int) -> bool:
         forward(Sequences([prompt, last], [last, last]), lambda hidden, *_: hidden)[-1]
         for prompt in (first, first + 10)
     ]
-    rounding = max(
-        8 * torch.finfo(states[0].dtype).eps, 1e-3
-    )  # experts round differently among other tokens
+    rounding = max(8 * torch.finfo(states[0].dtype).eps, 1e-3)  # experts round differently among other tokens
     return bool((states[0] - states[1]).float().norm() > rounding * states[0].float().norm())
 
 

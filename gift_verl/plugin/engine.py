@@ -30,9 +30,10 @@ from gift_verl.plugin.metrics import StepMetrics, end_token_sums, response_sums
 from gift_verl.plugin.objective import VerlObjective
 from gift_verl.plugin.rebuild_record import write_rebuild_record
 from gift_verl.plugin.recorder import Recorder
+from gift_verl.plugin.teacher_copies import teacher_for
 from gift_verl.plugin.teacher_inputs import TeacherInputs
 from gift_verl.plugin.teacher_model import teacher_model, teacher_prompter
-from gift_verl.plugin.teachers import evaluating, teacher_for
+from gift_verl.plugin.teachers import evaluating
 from gift_verl.report.token_records import LIKELIEST, ScoredRows
 
 BatchResult = dict[str, Any]  # verl's: `model_output`, `loss` and `metrics`
