@@ -1,6 +1,7 @@
 """Finds the actor of a verl checkpoint, and joins its weights from the shards of any number of ranks."""
 
 import json
+import logging
 from pathlib import Path
 
 import torch
@@ -33,6 +34,8 @@ def joined_weights(actor: Path, dtype: torch.dtype) -> dict[str, Tensor]:
     """The state dict that the folder `actor` holds, with its sharded weights whole and in `dtype`."""
     require_intact(actor)
     world_size = json.loads((actor / LAYOUT).read_bytes())["world_size"]
+    # torch warns, once for each shard, that the ranks which saved it are not running.
+    logging.getLogger("torch.distributed.device_mesh").setLevel(logging.ERROR)
     first = _shard(actor, world_size, 0)
     # Under hybrid sharding the ranks after the first group hold copies.
     ranks = max((part.device_mesh.size(-1) for part in first.values() if isinstance(part, DTensor)), default=1)
