@@ -84,10 +84,22 @@ def _evaluate(arguments: argparse.Namespace, config: "DictConfig") -> None:
     evaluate(config, model=arguments.model, out=arguments.out)
 
 
+def _compare(arguments: argparse.Namespace) -> None:
+    from gift_verl.report.comparison import compare
+
+    compare(arguments.first, arguments.second)
+
+
 def _export(arguments: argparse.Namespace) -> None:
     from gift_verl.run.export import export
 
-    export(arguments.checkpoint, arguments.out, trust_remote_code=arguments.trust_remote_code)
+    export(
+        arguments.checkpoint,
+        arguments.out,
+        trust_remote_code=arguments.trust_remote_code,
+        dtype=arguments.dtype,
+        run_config=arguments.run_config,
+    )
 
 
 def _inspect(arguments: argparse.Namespace, config: "DictConfig") -> None:
@@ -187,10 +199,17 @@ def _parser() -> argparse.ArgumentParser:
     add("--model", help="a hub model, a model folder or a checkpoint (default: the run's latest, else its base model)")
     add("--out", type=Path, metavar="FILE.json")
 
+    summary = "Compare two results of eval, paired by problem."
+    add = command("compare", partial(_without_recipe, _compare), summary).add_argument
+    add("first", type=Path, metavar="A.json")
+    add("second", type=Path, metavar="B.json")
+
     summary = "Turn a checkpoint into a plain Hugging Face model."
     add = command("export", partial(_without_recipe, _export), summary).add_argument
     add("checkpoint", type=Path, help="a global_step_N folder, or a run's folder for its latest")
     add("--out", type=Path, required=True, metavar="FOLDER")
+    add("--dtype", choices=("bfloat16", "float16", "float32"), default="bfloat16")
+    add("--run-config", type=Path, metavar="FILE.yaml", help="the run's config, for a checkpoint without its record")
     add("--trust-remote-code", action="store_true")
 
     summary = "Show which tokens a teacher would teach, and whether it is any good."

@@ -1,8 +1,10 @@
 """What a model's config and tokenizer tell before its weights are loaded."""
 
 import copy
+import json
 import re
 from importlib.util import find_spec
+from pathlib import Path
 
 import torch
 from transformers import AttentionInterface
@@ -59,6 +61,23 @@ def require_supported_model(model: HFModelConfig, setting: str, sequence_shards:
         raise ValueError(
             "GIFT computes logits from the head's own weight, so LoRA cannot wrap it: leave lm_head out of "
             "actor_rollout_ref.model.target_modules."
+        )
+
+
+def require_sound_adapter(model: HFModelConfig, saves_adapter_alone: bool) -> None:
+    """verl would silently ignore the adapter, or silently leave trained weights out of its checkpoints."""
+    if not model.lora_adapter_path:
+        return
+    if model.lora_rank <= 0:
+        raise ValueError(
+            "verl loads actor_rollout_ref.model.lora_adapter_path only if LoRA is on. "
+            "Set actor_rollout_ref.model.lora_rank to the adapter's rank."
+        )
+    file = Path(model.lora_adapter_path, "adapter_config.json")
+    if saves_adapter_alone and file.is_file() and json.loads(file.read_bytes()).get("modules_to_save"):
+        raise ValueError(
+            "This adapter also trains whole modules (modules_to_save), which verl's adapter-only checkpoints lack. "
+            "Set actor_rollout_ref.actor.checkpoint.save_lora_only=false."
         )
 
 

@@ -46,6 +46,7 @@ def preflight(config: DictConfig, engine: GiftEngineConfig) -> None:
     student, shards = loaded_model(config), engine.ulysses_sequence_parallel_size
     model_check.require_attention(run.attention)
     model_check.require_supported_model(student, "actor_rollout_ref.model.path", shards)
+    model_check.require_sound_adapter(student, bool(config.actor_rollout_ref.actor.checkpoint.get("save_lora_only")))
     warnings = [*model_check.end_token_warnings(student), *_liger_warnings(config)]
     if algorithm.schedule(1):
         if teacher.model_path is not None:

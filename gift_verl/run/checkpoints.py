@@ -57,6 +57,6 @@ def _joined(parts: list[Tensor], dtype: torch.dtype) -> Tensor:
     first = parts[0]
     if not isinstance(first, DTensor):  # a buffer, or the weight of a model on one rank
         return first.clone()
-    pieces = [part._local_tensor.to(dtype) for part in parts if isinstance(part, DTensor)]
+    pieces = [part.to_local().detach().to(dtype) for part in parts if isinstance(part, DTensor)]
     placement = first.placements[-1]
     return torch.cat(pieces, placement.dim) if isinstance(placement, Shard) else pieces[0].clone()

@@ -23,8 +23,7 @@ from gift_verl.run.errors import refusals_as_messages
 from gift_verl.run.eval_subject import Subject, choose_subject
 from gift_verl.run.launch import launch, run_directory
 from gift_verl.run.naming import name_run
-from gift_verl.run.overrides import typed_keys
-from gift_verl.run.recipes import typed_command, was_overridden
+from gift_verl.run.recipes import as_list, chosen_keys, typed_command, was_overridden
 from gift_verl.run.validation import require_devices, validate
 
 
@@ -35,7 +34,7 @@ def evaluate(config: DictConfig, model: str | None = None, out: Path | None = No
     with _refusals_censored(censor):
         if out is not None:
             require_replaceable(out := out.expanduser(), EVAL_RESULT)
-        subject = choose_subject(config, model, typed_keys())
+        subject = choose_subject(config, model, chosen_keys())
         directory = _new_folder(run_directory(config) / "eval", subject, censor)
         _validation_only(config, directory)
         validate(config)
@@ -88,6 +87,8 @@ def _validation_only(config: DictConfig, directory: Path) -> None:
             role._target_ = "verl.workers.config.FSDPActorConfig"
             role.pop("gift", None)
             role.pop("gift_run", None)
+    model = config.actor_rollout_ref.model  # without our engines, this is what registers the recipes' attention
+    model.external_lib = [*as_list(model.external_lib or []), "gift_verl.model.attention"]
     if "eval" in config and not was_overridden("data.max_response_length"):
         config.data.max_response_length = config.eval.max_response_length
     config.merge_with(

@@ -68,6 +68,7 @@ def test_the_plain_command_passes(refusal):
         ("gift.teacher.template='{{ question'", "gift.teacher.template cannot be read"),
         ("gift.teacher.template_file=absent.jinja", "gift.teacher.template_file cannot be read"),
         ("gift.teacher.max_prompt_length=20000", "Raise gift.teacher.max_token_len_per_gpu"),
+        ("A.model.lora_adapter_path=adapter", "Set actor_rollout_ref.model.lora_rank"),
         ("gift.teacher=3", "gift.teacher is a group of settings"),
         ("gift.exit_step=120%", "gift.exit_step must be of type int and at least 0, or a share"),
         ("gift.divergence=js", "gift.divergence must be one of forward_kl, reverse_kl, jsd"),
@@ -160,6 +161,13 @@ def test_an_end_token_that_does_not_stop_sampling(refusal, capsys, tmp_path):
     (folder / "chat_template.jinja").write_text(tiny.CHAT_TEMPLATE.replace("<|im_end|>", "</think>"))
     assert refusal(f"A.model.path={folder}") is None
     assert "ends a reply with '</think>', but sampling stops only at ['<|im_end|>']" in capsys.readouterr().err
+
+
+def test_a_checkpoint_that_would_lack_trained_weights(refusal, tmp_path):
+    (tmp_path / "adapter_config.json").write_text('{"modules_to_save": ["norm"]}')
+    adapter = [f"A.model.lora_adapter_path={tmp_path}", "A.model.lora_rank=2"]
+    assert refusal(*adapter) is None
+    assert "save_lora_only=false" in refusal(*adapter, "+A.actor.checkpoint.save_lora_only=true")
 
 
 def test_rows_without_solutions_suit_siblings(refusal):
