@@ -102,19 +102,34 @@ def _export(arguments: argparse.Namespace) -> None:
     )
 
 
-def _inspect(arguments: argparse.Namespace, config: "DictConfig") -> None:
+def _inspect(arguments: argparse.Namespace, overrides: list[str]) -> None:
+    if arguments.records is None:
+        _with_recipe(_try_teacher, arguments, overrides)
+    elif arguments.model or arguments.data:
+        _parser().error("--records shows what a run has recorded, so it takes no --model or --data")
+    else:
+        _without_recipe(_show_records, arguments, overrides)
+
+
+def _try_teacher(arguments: argparse.Namespace, config: "DictConfig") -> None:
     from gift_verl.run.inspect_teacher import inspect
 
     inspect(
         config,
+        arguments.out,
         model=arguments.model,
         data=arguments.data,
-        records=arguments.records,
-        out=arguments.out,
-        max_new_tokens=arguments.max_new_tokens,
         groups=arguments.groups,
         samples=arguments.samples,
+        max_new_tokens=arguments.max_new_tokens,
     )
+
+
+def _show_records(arguments: argparse.Namespace) -> None:
+    from gift_verl.report.token_records import read_record
+    from gift_verl.report.token_view import write_token_view
+
+    write_token_view(read_record(arguments.records), arguments.out)
 
 
 def _report(arguments: argparse.Namespace) -> None:
@@ -213,15 +228,15 @@ def _parser() -> argparse.ArgumentParser:
     add("--trust-remote-code", action="store_true")
 
     summary = "Show which tokens a teacher would teach, and whether it is any good."
-    add = command("inspect", partial(_with_recipe, _inspect), summary, OVERRIDES).add_argument
-    add("--model", help="a hub model or a model folder")
-    add("--data", type=Path, metavar="FILE.parquet")
-    add("--records", type=Path, help="instead of --model and --data: a run's folder, or one file of its tokens/")
+    add = command("inspect", _inspect, summary, OVERRIDES).add_argument
+    add("--recipe", default="recipe/inspect", help="take the model, data, teacher, reward and sampling from this one")
+    add("--model", help="a hub model or a model folder (default: the recipe's)")
+    add("--data", type=Path, metavar="FILE.parquet", help="training rows (default: the recipe's)")
+    add("--records", type=Path, help="instead of sampling: a run's folder, or one file of its tokens/")
     add("--out", type=Path, default=Path("view.html"))
-    add("--max-new-tokens", type=int, default=512)
+    add("--max-new-tokens", type=int, help="of a response (default: the recipe's limit, up to 512)")
     add("--groups", type=int, default=4, help="how many prompts (default: 4)")
     add("--samples", type=int, default=8, help="responses to each, from the student and from the teacher (default: 8)")
-    add("--recipe", default="recipe/inspect", help="take teacher, reward and sampling settings from this recipe")
 
     summary = "Compare runs on one page, with seeds grouped."
     add = command("report", partial(_without_recipe, _report), summary).add_argument

@@ -8,9 +8,10 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from gift_verl.report.plots import COLOURS, STYLE
+from gift_verl.report.pages import COLOURS
 
 ASSETS, THIS = Path("assets"), "python scripts/figures.py"
+STYLE = {"axes.spines.top": False, "axes.spines.right": False, "axes.titlesize": 11, "legend.frameon": False}
 MADE_OTHERWISE = {"method.svg": "written as SVG source", "token_view.png": "python scripts/token_view_picture.py"}
 
 
@@ -26,26 +27,6 @@ def schedule(left, right) -> None:
     left.legend()
     right.bar(trace["step"], trace["teacher_tokens"], width=1, color=COLOURS[0])
     right.set(xlabel="step", title="Tokens that the teacher read", xticks=[1, 10, 44, 78, 96])
-
-
-def performance(left, right) -> None:
-    update = metrics("update_cpu")
-    seconds = {
-        "GRPO, full logits": update["results"]["GRPO, full logits"]["seconds"],
-        **update["seconds_over_96_steps"],
-    }
-    del seconds["ours, half idle, equal memory"]  # weighed, and left out of the product
-    colours = [COLOURS[0] if name.startswith("ours") else COLOURS[-1] for name in seconds]
-    left.bar_label(left.barh(list(seconds), list(seconds.values()), color=colours), fmt="%.1f", padding=3)
-    left.set(xlabel="seconds", title="An update, averaged over the 96 steps (CPU)")
-    memory = metrics("update_memory_cpu")
-    peaks = {name: result["peak_mib"] / 1024 for name, result in memory["results"].items()}
-    right.bar_label(
-        right.barh(list(peaks), list(peaks.values()), color=[COLOURS[-1], COLOURS[0]]), fmt="%.1f", padding=3
-    )
-    right.set(xlabel="GiB", title=f"Peak memory, {memory['settings']['long_response']:,} tokens (CPU)")
-    for axes in (left, right):
-        axes.invert_yaxis()
 
 
 def study(left, right) -> None:
@@ -65,8 +46,8 @@ def study(left, right) -> None:
 
 def main() -> None:
     commands = dict(MADE_OTHERWISE)
-    with matplotlib.rc_context(STYLE | {"axes.titlesize": 11}):
-        for draw in (schedule, performance, study):
+    with matplotlib.rc_context(STYLE):
+        for draw in (schedule, study):
             figure = Figure(figsize=(10, 3.2), layout="constrained")
             draw(*figure.subplots(1, 2))
             figure.savefig(ASSETS / f"{draw.__name__}.png", dpi=120)

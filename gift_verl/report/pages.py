@@ -7,29 +7,21 @@ import jinja2
 from gift_verl.files import written_whole
 from gift_verl.outputs import PAGE, require_replaceable
 
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("gift_verl.report"), autoescape=True)
-RUNS_ON_MARGIN = 0.1
+# These stay apart for colour-blind readers.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999")
+
+_FILES = jinja2.PackageLoader("gift_verl.report")
+_TEMPLATES = jinja2.Environment(
+    loader=_FILES, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+)
+# For a library's files, whose braces are not Jinja's.
+_TEMPLATES.globals["verbatim"] = lambda name: _FILES.get_source(_TEMPLATES, name)[0]
+_TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
 def write_page(template: str, out: Path, **values: object) -> None:
+    """Fill the file `template` of `templates/` with `values`, and write it to `out`."""
     require_replaceable(out, PAGE)
     with written_whole(out) as partial:
-        partial.write_text(_TEMPLATES.get_template(template).render(values), encoding="utf-8")
+        partial.write_text(_TEMPLATES.get_template(template).render(values), encoding="utf-8", errors="replace")
     print(f"Wrote {out}")
-
-
-def teacher_warnings(trial: dict[str, dict[str, float]]) -> list[str]:
-    student, teacher, warnings = trial["student"], trial["teacher"], []
-    if teacher["accuracy"] <= student["accuracy"]:
-        warnings.append("The teacher is no more accurate than the student. Change what it is shown, or the model.")
-    if teacher["stopped"] < student["stopped"] - RUNS_ON_MARGIN:
-        warnings.append("The teacher runs on: it stops less often than the student, which would learn that from it.")
-    elif teacher["stopped"] < 0.5:
-        warnings.append("Most responses run on to the length limit. Raise --max-new-tokens to judge the teacher.")
-    return warnings
-
-
-def write_token_view(record: dict, out: Path) -> None:
-    write_page(
-        "token_view.html", out, record=record, warnings=teacher_warnings(record["trial"]) if "trial" in record else []
-    )

@@ -1,91 +1,79 @@
 """`gift-verl report`: one page that compares runs."""
 
-import base64
-import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import mean, stdev
-from textwrap import fill
-
-import matplotlib
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from statistics import fmean
+from typing import NamedTuple
 
 from gift_verl.outputs import PAGE, require_replaceable
-from gift_verl.report.pages import write_page
-from gift_verl.report.plots import STYLE, plot_curves
-from gift_verl.report.run_groups import Run, find_runs, grouped
+from gift_verl.report.curves import Point, best_and_last, curve, timing
+from gift_verl.report.pages import COLOURS, write_page
+from gift_verl.report.run_groups import differing_settings, find_runs, folder_names, grouped
 
-PANELS = (
-    ("Training reward", "critic/score/mean", None),
-    ("Validation accuracy", "validation", None),
-    ("Selected share, and coverage (dashed)", "actor/gift/selected_ratio", "actor/gift/coverage"),
-    ("Conflicts among all tokens", "actor/gift/conflict_ratio", None),
-    ("Conflicts among selected tokens", "actor/gift/selected_conflict_ratio", None),
-    ("KL to the teacher", "actor/gift/kl", None),
-    ("Entropy", "actor/entropy", None),
-    ("Response length", "response_length/mean", None),
-    ("Share of responses cut off", "actor/gift/cut_off_ratio", None),
-    ("Teacher's probability of ending where the student did", "actor/gift/teacher_end_prob", None),
+
+class Chart(NamedTuple):
+    title: str
+    key: str  # as in `Run.series`
+    in_percent: bool = False
+
+
+REWARD = Chart("Training reward", "critic/score/mean")
+ACCURACY = Chart("Validation accuracy", "validation", in_percent=True)
+CHARTS = (
+    REWARD,
+    ACCURACY,
+    Chart("Coverage: tokens that may be taught", "actor/gift/coverage", in_percent=True),
+    Chart("Selected share: tokens that were taught", "actor/gift/selected_ratio", in_percent=True),
+    Chart("Conflicts among all tokens", "actor/gift/conflict_ratio", in_percent=True),
+    Chart("Conflicts among selected tokens", "actor/gift/selected_conflict_ratio", in_percent=True),
+    Chart("Divergence from the teacher", "actor/gift/kl"),
+    Chart("Responses with nothing to show the teacher", "actor/gift/nothing_to_show_ratio", in_percent=True),
+    Chart("Teacher's probability of the end token", "actor/gift/teacher_end_prob", in_percent=True),
+    Chart("Entropy", "actor/entropy"),
+    Chart("Response length, in tokens", "response_length/mean"),
+    Chart("Responses cut off", "actor/gift/cut_off_ratio", in_percent=True),
 )
-LEGEND_WIDTH = 150  # characters
-PHASES = {"gen": "rollout", "old_log_prob": "old log-probs", "ref": "reference", "update_actor": "update"}
-PHASES |= {"update_weights": "weight sync", "save_checkpoint": "save", "testing": "validation"}
+DASHES = ("solid", "dashed", "dotted")  # for more groups than colours
 
 
 def write_report(runs: Sequence[Path], out: Path) -> None:
+    """Write the page on the runs in or under the folders `runs` to the file `out`."""
     require_replaceable(out, PAGE)
-    groups = grouped(find_runs(runs))
-    rows = [_summary(label, members) for label, members in groups.items()]
-    write_page("run_report.html", out, groups=rows, figure=base64.b64encode(_figure(groups)).decode())
+    found = find_runs(runs)
+    groups = grouped(found)
+    curves = {chart: [curve(group.runs, chart.key) for group in groups] for chart in CHARTS}
+    write_page(
+        "run_report.html",
+        out,
+        groups=groups,
+        folders=folder_names(found),
+        styles=[
+            {"colour": COLOURS[n % len(COLOURS)], "dash": DASHES[n // len(COLOURS) % len(DASHES)]}
+            for n in range(len(groups))
+        ],
+        rewards=list(map(best_and_last, curves[REWARD])),
+        accuracies=list(map(best_and_last, curves[ACCURACY])),
+        timings=[timing(group.runs) for group in groups],
+        settings=differing_settings(groups),
+        charts=[
+            {
+                "title": chart.title,
+                "unit": " %" if chart.in_percent else "",
+                "lines": [_line(points, 100 if chart.in_percent else 1) for points in by_group],
+            }
+            for chart, by_group in curves.items()
+            if any(point.values for points in by_group for point in points)
+        ],
+    )
 
 
-def _summary(label: str, runs: Sequence[Run]) -> dict[str, object]:
-    accuracies = [100 * [*scores.values()][-1] for run in runs if (scores := run.series("validation"))]
-    spread = f" ± {stdev(accuracies):.1f}" if len(accuracies) > 1 else ""
-    return {
-        "label": label,
-        "folders": ", ".join(run.directory.name for run in runs),
-        "seeds": len(runs),
-        "last_steps": ", ".join(map(str, sorted({max(run.steps, default=0) for run in runs}))),
-        "accuracy": f"{mean(accuracies):.1f}{spread}" if accuracies else "none yet",
-        "seconds": f"{_seconds_a_step(runs, 'step'):.1f}",
-    }
+def _line(points: Sequence[Point], scale: int) -> dict[str, Sequence[float | None]]:
+    """Columns for the page's script, with None in the gaps. Only several seeds have a range."""
 
+    def column(of: Callable[[list[float]], float]) -> list[float | None]:
+        return [float(f"{scale * of(point.values):.5g}") if point.values else None for point in points]
 
-def _seconds_a_step(runs: Sequence[Run], phase: str) -> float:
-    steps = sum(len(run.series("timing_s/step")) for run in runs)
-    return sum(sum(run.series(f"timing_s/{phase}").values()) for run in runs) / max(steps, 1)
-
-
-@matplotlib.rc_context(STYLE)
-def _figure(groups: Mapping[str, Sequence[Run]]) -> bytes:
-    figure = Figure(figsize=(13, 11.5), layout="constrained")
-    grid = figure.add_gridspec(2, height_ratios=(3, 1))
-    curves, last_row = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
-    last_curve, phases = last_row.subplots(1, 2, width_ratios=(1, 1.5))
-    for axes, panel in zip([*curves.subplots(3, 3).flat, last_curve], PANELS, strict=True):
-        plot_curves(axes, groups, *panel)
-    lines, labels = last_curve.get_legend_handles_labels()
-    columns = max(1, LEGEND_WIDTH // (max(map(len, labels)) + 10))
-    figure.legend(lines, [fill(label, LEGEND_WIDTH) for label in labels], loc="outside upper left", ncols=columns)
-    _plot_phases(phases, groups)
-    svg = io.BytesIO()
-    figure.savefig(svg, format="svg")
-    return svg.getvalue()
-
-
-def _plot_phases(axes: Axes, groups: Mapping[str, Sequence[Run]]) -> None:
-    starts, names = [0.0] * len(groups), [label[:30] for label in groups]
-    for place, (phase, name) in enumerate(PHASES.items()):
-        seconds = [_seconds_a_step(runs, phase) for runs in groups.values()]
-        if any(seconds):
-            colour = matplotlib.colormaps["cividis"](place / (len(PHASES) - 1))
-            axes.barh(
-                range(len(groups)), seconds, left=starts, label=name, color=colour, edgecolor="white", tick_label=names
-            )
-            starts = [start + width for start, width in zip(starts, seconds, strict=True)]
-    axes.set_title("Seconds a step, by phase", loc="left", fontsize=10)
-    axes.invert_yaxis()
-    if any(starts):
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=9)
+    line: dict[str, Sequence[float | None]] = {"steps": [point.step for point in points], "mean": column(fmean)}
+    if any(len(point.values) > 1 for point in points):
+        line |= {"low": column(min), "high": column(max), "seeds": [len(point.values) for point in points]}
+    return line

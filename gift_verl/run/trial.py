@@ -146,13 +146,14 @@ class Trial:
             text = side.tokenizer.decode(drawn.ids, skip_special_tokens=True)
             result = self._grade(row, text)
             score = float(result["score"])
-            accuracy, feedback = float(result.get("acc", score)), as_text(result.get("feedback"))
+            accuracy = score if result.get("acc") is None else float(result["acc"])
+            feedback = as_text(result.get("feedback"))
             responses.append(Response(drawn.ids, text, drawn.ids[-1] in side.end_ids, score, accuracy, feedback))
         return responses
 
     def _grade(self, row: Row, text: str) -> Mapping[str, float]:
         source = row[self.config.data.reward_fn_key]
-        truth, extra = field_at(row, "reward_model.ground_truth"), row.get("extra_info")
+        truth, extra = field_at(row, "reward_model.ground_truth"), row.get("extra_info") or {}
         try:
             result = self._reward_function(row)(
                 data_source=source, solution_str=text, ground_truth=truth, extra_info=extra

@@ -51,7 +51,7 @@ def test_a_released_folder_opens_and_its_report_shows_no_secret(tmp_path):
     assert read_record(first)["coverage"] == [3, 4]
     write_report([tmp_path], tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
-    assert ">gift, coef=0.5<" in page and ">gift, coef=1.0<" in page and released_run.KEY not in page
+    assert ">0.5</td>" in page and ">1.0</td>" in page and released_run.KEY not in page
 
     with pytest.raises(ValueError, match="is not an HTML page"):
         write_report([first], first / "metrics.jsonl")

@@ -1,33 +1,27 @@
-"""Both pages, in headless Chromium."""
+"""What the scripts of both pages do, in headless Chromium."""
 
-import json
 import shutil
 from fractions import Fraction
 
 import pytest
 import torch
-from omegaconf import OmegaConf
-from support import tiny
-from support.commands import GIFT_VERL, run
-from support.config import composed
+from playwright.sync_api import expect, sync_playwright
+from support import released_run
+from support.pages import MARKUP
 from support.reference import with_old_log_probs
+from support.runs import write_log
 from support.worker import config_for, one_update, rollouts
 
 from gift_verl import exact_quota_mask
-from gift_verl.report.pages import teacher_warnings, write_token_view
-from gift_verl.report.run_groups import find_runs, grouped
 from gift_verl.report.run_report import write_report
 from gift_verl.report.token_records import read_record
-
-MARKUP = "</script><img src=x onerror='window.hacked=1'><b>$x^2$ {{ 7 * 7 }}"
+from gift_verl.report.token_view import write_token_view
 
 
 @pytest.fixture(scope="module")
 def browser():
     if (executable := shutil.which("chromium")) is None:
         pytest.skip("needs chromium on PATH")
-    from playwright.sync_api import sync_playwright
-
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=executable)
 
@@ -82,77 +76,80 @@ def test_the_slider_keeps_what_the_exact_quota_keeps(visit, recorded, tmp_path):
         assert taught_on(page) == exact_quota_mask(score, rank >= 0, valid, Fraction(percent, 100)).tolist()
 
 
-def test_hover_and_focus_describe_a_token(visit, recorded, tmp_path):
-    write_token_view(recorded[1], tmp_path / "view.html")
-    page, first = visit(tmp_path / "view.html"), recorded[1]["responses"][0]
-    page.locator("#responses .token").first.hover(force=True)
-    assert f"KL {first['kl'][0]}" in page.inner_text("#details")
-    page.locator("#responses .token").first.focus()
-    page.keyboard.press("ArrowRight")
-    assert all(text in page.inner_text("#details") for text in (f"KL {first['kl'][1]}", "student: ", "teacher: "))
-
-
-def test_a_long_response_of_markup_stays_text(visit, recorded, tmp_path):
-    record = recorded[1]
-    first = record["responses"][0]
-    long = {key: value[:1] * 16384 if isinstance(value, list) else value for key, value in first.items()}
-    long |= {"rank": list(range(16384)), "pool_size": 16384, "student_prompt": MARKUP}
-    write_token_view(
-        record | {"title": MARKUP, "responses": [long], "texts": dict.fromkeys(record["texts"], "<b>")},
-        tmp_path / "view.html",
-    )
-    page = visit(tmp_path / "view.html")
-    page.locator("#coverage").fill("25")
-    assert sum(taught_on(page)) == 4096
-    assert page.locator("b, img").count() == 0
-    assert MARKUP in page.inner_text("h1") and page.locator(".prompts pre").first.inner_text() == MARKUP
-
-
-def test_inspect_compares_teacher_and_student(visit, models, tmp_path):
-    rows = [tiny.data_row(n, prompt=[{"role": "user", "content": f"{MARKUP} \\boxed{{}}"}]) for n in range(3)]
-    tiny.write_rows(tmp_path / "rows.parquet", rows)
-    arguments = ["--model", models("qwen3"), "--data", "rows.parquet", "--out", "view.html", "--max-new-tokens", 6]
-    output = run([*GIFT_VERL, "inspect", *arguments], tmp_path)
-    page = visit(tmp_path / "view.html")
-    assert "Warning: The teacher is no more accurate" in output
-    assert "no more accurate" in page.locator(".warning").first.inner_text()
-    student, teacher = page.locator(".prompts pre").all_inner_texts()[:2]
-    assert MARKUP in student and "add them up" in teacher and "add them up" not in student
-    assert page.locator("details").count() == 3 * 8
-
-
-@pytest.mark.parametrize(
-    ("accuracy", "stopped", "expected"), [(0.9, 1, []), (0.2, 1, ["no more accurate"]), (0.9, 0.6, ["runs on"])]
-)
-def test_warnings(accuracy, stopped, expected):
-    trial = {"student": {"accuracy": 0.2, "stopped": 1}, "teacher": {"accuracy": accuracy, "stopped": stopped}}
-    assert all(phrase in warning for phrase, warning in zip(expected, teacher_warnings(trial), strict=True))
-
-
-def write_run(folder, variant, accuracy, *overrides, steps=3):
-    folder.mkdir()
-    OmegaConf.save(
-        composed(f"trainer.default_local_dir={folder}", *overrides, name="demo"), folder / "config.yaml", resolve=True
-    )
-    data = {
-        f"actor/gift/variant/{variant}": 1,
-        "val-core/x/acc/mean@1": accuracy,
-        "timing_s/step": 2,
-        "timing_s/gen": 1,
+def long_record(length, conflicts=(), responses=1):
+    record = read_record(released_run.FIXTURE)
+    first = {
+        key: value[:1] * length if isinstance(value, list) else value for key, value in record["responses"][0].items()
     }
-    lines = [json.dumps({"step": step, "data": data | {"actor/gift/kl": None}}) + "\n" for step in range(1, steps + 1)]
-    (folder / "metrics.live.jsonl").write_text("".join(lines) + '{"step": 4, "da')  # as a kill leaves it
+    first |= {"rank": list(range(length)), "pool_size": length, "kl": list(range(length))}
+    first |= {"a": [-1 if index in conflicts else 1 for index in range(length)], "student_prompt": "line\n" * 99}
+    return record | {"responses": [first] * responses, "texts": dict.fromkeys(record["texts"], "<b>")}
 
 
-def test_the_report_groups_seeds_and_reads_killed_runs(visit, tmp_path):
-    write_run(tmp_path / "a", "gift", 0.4, "data.seed=1")
-    write_run(tmp_path / "b", "gift", 0.6, "data.seed=2", steps=2)
-    write_run(tmp_path / "c", MARKUP, 0.3, "gift=grpo")
+@pytest.fixture
+def view(visit, tmp_path):
+    return lambda record: write_token_view(record, tmp_path / "view.html") or visit(tmp_path / "view.html")
+
+
+def test_hovering_describes_a_token_until_a_click_pins_one(view):
+    page = view(long_record(8))
+    tokens = page.locator("#responses .token")
+
+    def described():
+        return int(page.inner_text("#details").split("KL")[1].split()[0])
+
+    tokens.nth(2).hover()
+    assert described() == 2
+    tokens.nth(3).click()
+    tokens.nth(6).hover()
+    assert described() == 3
+    page.keyboard.press("ArrowRight")
+    assert described() == 4
+    page.keyboard.press("Escape")
+    tokens.nth(1).hover()
+    assert described() == 1
+
+
+@pytest.mark.parametrize(("width", "height"), [(400, 800), (640, 400), (1280, 800)])
+def test_the_controls_stay_beside_each_conflict_that_the_reader_steps_to(view, width, height):
+    page = view(long_record(3000, conflicts={5, 2500}))
+    page.set_viewport_size({"width": width, "height": height})
+    for button, index in [("#next", 5), ("#next", 2500), ("#next", 5), ("#previous", 2500)]:
+        page.click(button)
+        assert f"KL\N{NO-BREAK SPACE}{index}\n" in page.inner_text("#details")
+        for part in (".pinned", "#coverage", "#details"):
+            expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
+    assert page.eval_on_selector("#details", "box => box.scrollHeight <= box.clientHeight")
+    assert page.eval_on_selector(".prompts pre", "box => box.scrollTop") == 0
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_long_responses_stay_text_and_open_for_their_conflicts(view):
+    page = view(long_record(16384, conflicts={9}, responses=3))
+    page.locator("#coverage").fill("25")
+    assert sum(taught_on(page)) == 2 * 4096  # the third is folded
+    page.click("#previous")
+    assert sum(taught_on(page)) == 3 * 4096 and page.inner_text("#conflicts") == "3 of 3"
+    assert page.locator("b").count() == 0
+
+
+def test_the_slider_agrees_with_the_colours_after_going_back(view):
+    page = view(long_record(100))
+    page.locator("#coverage").fill("10")
+    page.goto("about:blank")
+    page.go_back()
+    assert sum(taught_on(page)) == int(page.input_value("#coverage"))
+
+
+def test_a_chart_gives_values_on_hover_and_its_legend_switches_runs(visit, tmp_path):
+    name = MARKUP.removeprefix("</script>")
+    for folder, middle in ((name, 0.25), ("plain", 0.75)):
+        write_log(tmp_path / folder, {n: {"critic/score/mean": value} for n, value in enumerate([0, middle, 1], 1)})
     write_report([tmp_path], tmp_path / "report.html")
-    cells = visit(tmp_path / "report.html").locator("td").all_inner_texts()
-    assert cells == [MARKUP, "1", "3", "30.0", "2.0", "gift", "2", "2, 3", "50.0 ± 14.1", "2.0"]
-
-    write_run(tmp_path / "d", "gift", 0.1, "A.actor.optim.lr=0.5")
-    assert list(grouped(find_runs([tmp_path / "a", tmp_path / "d"]))) == ["gift, lr=0.5", "gift, lr=2e-05"]
-    with pytest.raises(ValueError, match=r"no metrics\.jsonl"):
-        find_runs([tmp_path / "absent"])
+    page = visit(tmp_path / "report.html")
+    page.locator(".u-over").hover()
+    assert page.inner_text("#tooltip").splitlines() == ["Step 2", "plain: 0.75", f"{name}: 0.25"]
+    page.get_by_role("button", name="plain").click()
+    page.locator(".u-over").hover()
+    assert page.inner_text("#tooltip").splitlines() == ["Step 2", f"{name}: 0.25"]
+    assert page.evaluate("plots[0].series.slice(1).map(line => line.show)") == [True, False]

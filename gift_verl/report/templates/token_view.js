@@ -1,12 +1,15 @@
 "use strict";
-const record = JSON.parse(document.getElementById("record").textContent);
-const [slider, counter, details] = ["coverage", "status", "details"].map(id => document.getElementById(id));
-const BLUE = "31,119,200", ORANGE = "235,130,20", OPEN_TOKENS = 20000, BLOCK_TOKENS = 1000, MOST_POINTS = 4000;
-const responses = record.responses;
-const largest = key => responses.reduce((most, r) => r[key].reduce((m, v) => Math.max(m, Math.abs(v)), most), 1e-12);
-const [largestScore, largestA, largestB] = ["score", "a", "b"].map(largest);
+const byId = id => document.getElementById(id);
+const {texts, responses, coverage: recordedCoverage} = JSON.parse(byId("record").textContent);
+const [slider, counter, details] = ["coverage", "status", "details"].map(byId);
+const BLUE = "31,119,200", ORANGE = "235,130,20", GREY = "110,119,129";
+const OPEN_TOKENS = 20000, BLOCK_TOKENS = 1000, MOST_POINTS = 4000;
+const largest = key => responses.reduce((most, r) => r[key].reduce((m, v) => Math.max(m, Math.abs(v)), most), 0) || 1;
+const [largestScore, largestKl, largestA, largestB] = ["score", "kl", "a", "b"].map(largest);
 const totalTokens = responses.reduce((sum, r) => sum + r.ids.length, 0);
-let coverage = record.coverage;  // a fraction, so that the floor is the one that training takes
+const conflicts = responses.flatMap(response => response.a.flatMap((a, index) => a < 0 ? [{response, index}] : []));
+let coverage = recordedCoverage;  // a fraction, so that the floor is the one that training takes
+let described = null, pinned = null;  // spans
 
 function element(tag, parent, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
@@ -16,59 +19,95 @@ function isTaught(response, index) {
   return response.rank[index] >= 0 && response.rank[index] < response.quota;
 }
 
+function shade(response, index) {
+  const score = response.score[index], strength = share => (0.15 + 0.5 * Math.cbrt(Math.abs(share))).toFixed(2);
+  if (!score) return `rgba(${GREY},${0.7 * strength(response.kl[index] / largestKl)})`;
+  return `rgba(${response.a[index] < 0 ? ORANGE : score > 0 ? BLUE : GREY},${strength(score / largestScore)})`;
+}
+
 function renderTokens(response) {
   let block;
-  response.spans = response.ids.map((id, index) => {
+  response.spans ??= response.ids.map((id, index) => {
     // The browser lays out only the blocks in view. They end at a line break where one comes soon enough.
-    const afterBreak = index && record.texts[response.ids[index - 1]].endsWith("\n");
+    const afterBreak = index && texts[response.ids[index - 1]].endsWith("\n");
     if (!block || block.childNodes.length >= BLOCK_TOKENS * (afterBreak ? 0.2 : 1)) block = element("div", response.box, {className: "block"});
-    const conflict = response.a[index] < 0, score = response.score[index];
-    const span = element("span", block, {textContent: record.texts[id], tabIndex: index ? -1 : 0, response, index});
-    span.className = "token" + (conflict ? " conflict" : "") + (response.valid[index] ? "" : " context");
-    const strength = 0.15 + 0.5 * Math.cbrt(Math.abs(score) / largestScore);
-    span.style.setProperty("--shade", score ? `rgba(${score < 0 ? ORANGE : BLUE},${strength.toFixed(2)})` : "#e3e6ea");
+    // A line break has no width, so it gets a sign that can be coloured and pointed at.
+    const textContent = texts[id].replaceAll("\n", "↵\n") || "·";
+    const span = element("span", block, {textContent, tabIndex: index ? -1 : 0, response, index});
+    span.className = "token" + (response.a[index] < 0 ? " conflict" : "") + (response.valid[index] ? "" : " context");
+    span.style.setProperty("--shade", shade(response, index));
     span.classList.toggle("dropped", !isTaught(response, index));
     return span;
   });
 }
 
 function renderResponses() {
-  const list = document.getElementById("responses");
-  let prompt, opened = 0;
-  responses.forEach((response, number) => {
-    if (response.student_prompt !== prompt) {
-      prompt = response.student_prompt;
-      const pair = element("div", list, {className: "prompts"});
-      for (const side of ["student", "teacher"]) {
-        const column = element("div", pair);
-        element("h2", column, {textContent: `The ${side}'s prompt`});
-        const text = element("pre", column, {textContent: response[`${side}_prompt`]});
-        requestAnimationFrame(() => { text.scrollTop = text.scrollHeight; });
-      }
-    }
-    const fold = element("details", list, {open: opened < OPEN_TOKENS});
+  let opened = 0;
+  document.querySelectorAll(".response").forEach((fold, number) => {
+    const response = Object.assign(responses[number], {number, fold, box: fold.querySelector(".tokens")});
+    fold.open = opened < OPEN_TOKENS;
     opened += response.ids.length;
-    const reward = "reward" in response ? `reward ${response.reward}, ` : "";
-    element("summary", fold, {textContent: `Response ${number + 1}: ${reward}advantage ${response.advantage.toFixed(2)}, ${response.ids.length} tokens`});
-    response.box = element("div", fold, {className: "tokens"});
     if (fold.open) renderTokens(response);
-    fold.addEventListener("toggle", () => response.spans || renderTokens(response));
+    fold.addEventListener("toggle", () => renderTokens(response));
   });
-  for (const type of ["mouseover", "focusin"]) list.addEventListener(type, event => event.target.response && describe(event.target));
-  list.addEventListener("keydown", ({target, key}) => target.response?.spans[target.index + {ArrowLeft: -1, ArrowRight: 1}[key]]?.focus());
 }
 
-function describe({response, index}) {
-  const quoted = id => JSON.stringify(record.texts[id]);
-  const likeliest = side => response[`${side}_ids`][index].map((id, place) => `${quoted(id)} ${response[`${side}_probs`][index][place].toFixed(2)}`).join("  ");
-  const rank = response.rank[index];
-  const state = !response.valid[index] ? "context only" : rank < 0 ? "not eligible" : `rank ${rank + 1} of ${response.pool_size}`;
-  details.textContent = `${quoted(response.ids[index])}  ${state}\na ${response.a[index]}  b ${response.b[index]}\nKL ${response.kl[index]}\n` +
-    `student: ${likeliest("student")}\nteacher: ${likeliest("teacher")}`;
+function describe(span) {
+  const {response, index} = described = span, rank = response.rank[index];
+  const quoted = id => JSON.stringify(texts[id]);
+  const likeliest = side => response[`${side}_ids`][index].map((id, place) => `${quoted(id)}\u00a0${response[`${side}_probs`][index][place].toFixed(2)}`).join("  ");
+  const nothingShown = "nothingShown" in response.box.dataset;
+  const state = !response.valid[index] ? "context only"
+    : rank < 0 ? "never taught"
+    : `${isTaught(response, index) ? "taught" : "not taught"}, rank ${rank + 1} of ${response.pool_size}`;
+  details.textContent = [
+    `${quoted(response.ids[index])} ${state}${span === pinned ? " (pinned)" : ""}`,
+    ["score", "a", "b", "KL"].map(name => `${name}\u00a0${response[name.toLowerCase()][index]}`).join("  "),
+    `student: ${likeliest("student")}`,
+    `teacher: ${nothingShown ? "had nothing to be shown" : likeliest("teacher")}`,
+  ].join("\n");
+}
+
+function pin(span) {
+  pinned?.classList.remove("pinned");
+  pinned = span;
+  span?.classList.add("pinned");
+  const place = conflicts.findIndex(({response, index}) => response === span?.response && index === span.index);
+  byId("conflicts").textContent = place < 0 ? `${conflicts.length} conflict${conflicts.length === 1 ? "" : "s"}` : `${place + 1} of ${conflicts.length}`;
+  if (span ?? described) describe(span ?? described);
+}
+
+// `direction` is 1 or -1. It goes on from the pinned token, and round at the ends.
+function stepToConflict(direction) {
+  const inOrder = direction > 0 ? conflicts : [...conflicts].reverse();
+  const isBeyond = ({response, index}) => direction * (response.number - pinned.response.number || index - pinned.index) > 0;
+  const {response, index} = (pinned && inOrder.find(isBeyond)) || inOrder[0];
+  response.fold.open = true;
+  renderTokens(response);
+  pin(response.spans[index]);
+  pinned.scrollIntoView({block: "center"});
+}
+
+function listen() {
+  const list = byId("responses");
+  list.addEventListener("mouseover", ({target}) => target.response && !pinned && describe(target));
+  list.addEventListener("click", ({target}) => target.response && pin(target === pinned ? null : target));
+  list.addEventListener("focusin", ({target}) => target.response && target.matches(":focus-visible") && pin(target));
+  document.addEventListener("keydown", ({target, key}) => {
+    if (key === "Escape") pin(null);
+    const from = target === slider ? null : pinned ?? target;
+    const next = from?.response?.spans[from.index + {ArrowLeft: -1, ArrowRight: 1}[key]];
+    if (!next) return;
+    next.focus();
+    pin(next);
+  });
+  byId("previous").addEventListener("click", () => stepToConflict(-1));
+  byId("next").addEventListener("click", () => stepToConflict(1));
+  slider.addEventListener("input", () => { coverage = [slider.valueAsNumber, 100]; update(); });
 }
 
 function canvas(id) {
-  const context = document.getElementById(id).getContext("2d"), {width, height} = context.canvas;
+  const context = byId(id).getContext("2d"), {width, height} = context.canvas;
   context.clearRect(0, 0, width, height);
   context.font = "22px system-ui, sans-serif";
   const label = (text, x, y, textAlign) => Object.assign(context, {textAlign, fillStyle: "#57606a"}).fillText(text, x, y);
@@ -97,7 +136,7 @@ function drawPlane() {
 
 function drawPositions() {
   const {context, width, floor, label} = canvas("positions");
-  const longest = Math.max(...responses.map(response => response.ids.length)), count = Math.min(20, longest);
+  const longest = Math.max(1, ...responses.map(response => response.ids.length)), count = Math.min(20, longest);
   const bins = Array.from({length: count}, () => ({valid: 0, taught: 0}));
   for (const response of responses) {
     response.valid.forEach((valid, index) => {
@@ -122,11 +161,12 @@ function update() {
     response.quota = Math.floor(coverage[0] * response.pool_size / coverage[1]);
     response.spans?.forEach((span, index) => span.classList.toggle("dropped", !isTaught(response, index)));
   }
-  drawPlane();
+  if (described) describe(described);
+  if (byId("plane")) drawPlane();
   drawPositions();
 }
 
 slider.value = Math.round(100 * coverage[0] / coverage[1]);
-slider.addEventListener("input", () => { coverage = [slider.valueAsNumber, 100]; update(); });
 update();
 renderResponses();
+listen();
