@@ -62,15 +62,15 @@ class Comparison:
                 "correct response in the group. Add another source to gift.teacher.show, or raise --groups."
             )
             return Verdict("bad", "Nothing would be taught.", reason)
+        if max(student.stopped, teacher.stopped) < 0.5:
+            reason = "Most responses run on to the length limit. Raise --max-new-tokens."
+            return Verdict("unclear", "The teacher cannot be judged yet.", f"{reason} {scores}")
         if teacher.stopped < student.stopped - RUNS_ON_MARGIN:
             reason = (
                 f"It stops before the limit in {teacher.stopped:.0%} of its responses, and the student in "
                 f"{student.stopped:.0%}. The student would learn that from it. Change what it is shown."
             )
             return Verdict("bad", "The teacher runs on.", f"{reason} {scores}")
-        if teacher.stopped < 0.5:
-            reason = "Most responses run on to the length limit. Raise --max-new-tokens."
-            return Verdict("unclear", "The teacher cannot be judged yet.", f"{reason} {scores}")
         if lead <= 0:
             advice = "Try harder prompts." if student.accuracy >= 1 else "Change what it is shown, or the model."
             return Verdict("bad", "The teacher is no more accurate than the student.", f"{scores} {advice}")

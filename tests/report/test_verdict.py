@@ -17,7 +17,7 @@ def side(right, stopped=1.0):
         (side(6), side(6), 0, "bad", "no more accurate"),
         (side(32), side(32), 0, "bad", "harder prompts"),
         (side(6), side(28, stopped=0.6), 0, "bad", "runs on"),
-        (side(0, stopped=0.1), side(0, stopped=0.1), 0, "unclear", "--max-new-tokens"),
+        (side(0, stopped=0.3), side(0, stopped=0.1), 0, "unclear", "--max-new-tokens"),
         (side(6), side(28), 32, "bad", "Nothing would be taught"),
     ],
 )

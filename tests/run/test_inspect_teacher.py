@@ -45,7 +45,8 @@ def inspected(models, tmp_path):
     def run(*overrides, model="qwen3", preset="default", reward="by_parity", rows=None, mixed=(0, 1), groups=2):
         (tmp_path / "reward.py").write_text(f"MIXED_ROWS = {mixed}\n{REWARDS}")
         config = pickle.loads(_recipe(preset))
-        config.reward.custom_reward_function.merge_with({"path": str(tmp_path / "reward.py"), "name": reward})
+        if reward:
+            config.reward.custom_reward_function.merge_with({"path": str(tmp_path / "reward.py"), "name": reward})
         for override in OverridesParser.create().parse_overrides(list(overrides)):
             OmegaConf.update(config, override.key_or_group, override.value(), force_add=True)
         data = tiny.write_rows(tmp_path / "rows.parquet", rows or [tiny.data_row(n) for n in range(groups)])
@@ -69,6 +70,13 @@ def test_right_and_wrong_come_from_the_rewards_acc(inspected, capsys):
     page = inspected(reward="generous")
     assert "Student: 0% right" in capsys.readouterr().out and "Student 0 %" in page.text and "Teacher 0 %" in page.text
     assert page.text.count("wrong reward 0.1,") == 12 and "Ties go by position" in page.text
+
+
+def test_without_a_reward_only_prompts_that_ask_for_a_box_can_be_graded(inspected):
+    boxed = tiny.data_row(0, prompt=[{"role": "user", "content": "0 + 0, in \\boxed{}?"}])
+    assert inspected(reward=None, rows=[boxed], groups=1).text.count("wrong reward 0,") == 6
+    with pytest.raises(SystemExit, match=r"Add reward\.custom_reward_function\.path"):
+        inspected(reward=None)
 
 
 def test_groups_with_mixed_rewards_are_preferred(inspected):
