@@ -18,5 +18,5 @@ part 165 python scripts/benchmarks/update.py --out "$out"
 part 35 python scripts/benchmarks/update.py --long-response 16384 --out "$out"
 # Liger's fused head compiles for a quarter of a minute at each size.
 part 55 python scripts/benchmarks/head.py --sizes 8192x2048 24576x2048 --without liger_kernel verl --out "$out"
-part 185 python -m pytest -v -m cuda tests/model tests/plugin/test_devices.py > >(tee "$out/tests_cuda.txt")
+part 185 python -m pytest -v -n 0 -m cuda tests/model tests/plugin/test_devices.py > >(tee "$out/tests_cuda.txt")
 exit $status

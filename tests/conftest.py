@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ["VERL_PLATFORM"] = "cpu"  # before anything imports verl
@@ -10,6 +11,20 @@ pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # the tensors are tiny, and a spinning thread would slow the ranks down
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each group stays in one process: so that only one Ray runs at a time, and only one set of ranks is started."""
+    for item in items:
+        if item.get_closest_marker("ray"):
+            item.add_marker(pytest.mark.xdist_group("ray"))
+        elif "ranks" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("ranks"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each garbage collection would go through all that was imported
 
 
 def pytest_runtest_setup(item):
