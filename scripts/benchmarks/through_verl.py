@@ -11,7 +11,7 @@ from statistics import median
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from measure import VOCAB, save
+from measure import DTYPE, VOCAB, save
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config
 
 RESPONSE, STEPS = 48, 6
@@ -24,7 +24,11 @@ COMMAND = [
         f"data.max_response_length={RESPONSE}",
         "reward.custom_reward_function.path=reward.py",
     ),
-    *(f"{ROLES}.model.path=model", f"{ROLES}.rollout.n=8", f"{ROLES}.rollout.dtype=bfloat16"),
+    *(
+        f"{ROLES}.model.path=model",
+        f"{ROLES}.rollout.n=8",
+        f"{ROLES}.rollout.dtype={str(DTYPE).removeprefix('torch.')}",
+    ),
     *(f"{ROLES}.actor.ppo_mini_batch_size=2", f"{ROLES}.actor.use_dynamic_bsz=true", "trainer.n_gpus_per_node=2"),
     *("trainer.logger=[file]", "trainer.val_before_train=false"),
 ]
