@@ -1,6 +1,7 @@
 """GRPO, all tokens, a random score and GIFT on the demo's task, three seeds each. Finished runs are skipped.
 
-With --without-solutions: GRPO, and GIFT with a teacher that is shown a correct sibling, on rows that have only answers.
+With --without-solutions: GIFT with a teacher that is shown a correct sibling, on rows that have only answers. GRPO
+reads no solutions, so its runs above are the comparison.
 
 It shows the mechanism at a tiny scale. It does not reproduce the paper.
 """
@@ -39,7 +40,6 @@ WITHOUT_SOLUTIONS = {
         "gift.teacher.prompt_key=null",
         "gift.teacher.template='{{ question }}\nSolution: {{ solution }}'",  # the demo's own wording
     ],
-    "grpo": ["gift=grpo", "gift.teacher.prompt_key=null"],
 }
 
 

@@ -1,24 +1,13 @@
-"""Reads the training rows as verl will, and stops a run whose rows hold nothing to show the teacher."""
+"""Stops a run whose training rows hold nothing to show the teacher."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from itertools import chain
-from os.path import expanduser
-from typing import Any
 
-import datasets
-import fsspec
-import pyarrow.parquet as pq
-from omegaconf import OmegaConf
 from transformers import PreTrainedTokenizerBase
-from verl.trainer.ppo.utils import create_rl_dataset
-from verl.utils.fs import copy_to_local
 
 from gift_verl.config.teacher import TeacherSettings
-from gift_verl.rows import Row, as_text, field_at, field_names
-from gift_verl.tasks.parquet import parquet_rows
-
-DataSettings = Mapping[str, Any]  # verl's `data` node
+from gift_verl.plugin.data_files import DataSettings, Rows, class_rows, file_rows
+from gift_verl.rows import Row, as_text, field_names
 
 
 class MissingFieldError(ValueError):
@@ -46,34 +35,11 @@ def check_training_data(settings: TeacherSettings, data: DataSettings, tokenizer
         raise
 
 
-def local_files(files: str | Iterable[str], data: DataSettings) -> list[str]:
-    cache = expanduser(data.get("cache_dir", "~/.cache/verl/rlhf"))
-    return [expanduser(copy_to_local(file, cache_dir=cache)) for file in ([files] if isinstance(files, str) else files)]
-
-
-def file_rows(files: str | Iterable[str], data: DataSettings) -> Iterator[Row]:
-    for local in local_files(files, data):
-        if local.endswith(".parquet"):
-            for match in fsspec.open_files(local):  # verl takes patterns and URLs too
-                with match as opened:
-                    yield from parquet_rows(opened)
-        elif local.endswith((".json", ".jsonl")):
-            yield from datasets.load_dataset("json", data_files=local, split="train", streaming=True)
-        else:
-            raise ValueError(f"verl reads .parquet, .json and .jsonl files, not {local}. Run gift-verl prepare on it.")
-
-
-def class_rows(data: DataSettings, tokenizer: PreTrainedTokenizerBase) -> Iterator[Row]:
-    config = OmegaConf.create({**data, "filter_overlong_prompts": False})
-    dataset = create_rl_dataset(config.train_files, config, tokenizer, processor=None)
-    return (dataset[index] for index in range(len(dataset)))
-
-
-def _check_rows(settings: TeacherSettings, data: DataSettings, rows: Iterable[Row]) -> list[str]:
-    rows = iter(rows)
-    first = next(rows, None)
-    if first is None:
+def _check_rows(settings: TeacherSettings, data: DataSettings, batches: Iterator[Rows]) -> list[str]:
+    first_batch = next(batches, None)
+    if not first_batch:
         raise ValueError("data.train_files holds no rows.")
+    first = first_batch[0]
     for kind in ("image", "video", "audio"):
         if first.get(data[f"{kind}_key"]):
             raise ValueError(
@@ -81,8 +47,8 @@ def _check_rows(settings: TeacherSettings, data: DataSettings, rows: Iterable[Ro
                 "takes text only. Point data.train_files at text prompts."
             )
     empty = dict(settings.data_fields)
-    for row in chain([first], rows):
-        empty = {setting: field for setting, field in empty.items() if not as_text(field_at(row, field))}
+    for rows in chain([first_batch], batches):
+        empty = {setting: field for setting, field in empty.items() if not any(map(as_text, rows.values(field)))}
         if not empty:
             break
     if settings.depends_on_data and empty == settings.data_fields:
@@ -94,24 +60,6 @@ def _check_rows(settings: TeacherSettings, data: DataSettings, rows: Iterable[Ro
         f"gift.teacher.{setting}={field} is empty in every training row, so it is never shown."
         for setting, field in empty.items()
     ]
-
-
-def count_values(files: str | Iterable[str], data: DataSettings, column: str) -> Counter[object]:
-    """How many rows have each value of `column`. Of a parquet file it reads that column alone."""
-    counts: Counter[object] = Counter()
-    for local in local_files(files, data):
-        if not local.endswith(".parquet"):
-            counts.update(row.get(column) for row in file_rows(local, data))
-            continue
-        for match in fsspec.open_files(local):
-            with match as opened, pq.ParquetFile(opened) as file:
-                if column not in file.schema_arrow.names:
-                    counts[None] += file.metadata.num_rows
-                    continue
-                counts.update(
-                    {one["values"]: one["counts"] for one in file.read([column])[column].value_counts().to_pylist()}
-                )
-    return counts
 
 
 def has_field(row: Row, key: str) -> bool:

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 
 from omegaconf import DictConfig, OmegaConf
 
+from gift_verl.plugin.old_log_probs import update_can_give_old_log_probs
 from gift_verl.plugin.preflight import loaded_model
-from gift_verl.plugin.trainer import TrainerMode, update_can_give_old_log_probs
 from gift_verl.public_settings import as_written
 from gift_verl.report.losses import count_lost_responses
 from gift_verl.tasks.rewards import fit_to_template
@@ -46,6 +46,8 @@ def adapt_for_ray(config: DictConfig) -> None:
     if _joins_a_cluster_elsewhere(config):
         make_paths_absolute(config)
     if "gift" in config.actor_rollout_ref.actor and update_can_give_old_log_probs(config, model.hf_config):
+        from gift_verl.plugin.trainer import TrainerMode  # only now, since it brings all of verl's trainer
+
         config.trainer.v1.trainer_mode = TrainerMode.ONE_UPDATE
 
 

@@ -21,7 +21,8 @@ from gift_verl.algorithms.gift import Gift
 from gift_verl.algorithms.lookup import algorithm_for
 from gift_verl.config.teacher import TeacherSettings
 from gift_verl.plugin import model_check
-from gift_verl.plugin.data_check import check_training_data, count_values
+from gift_verl.plugin.data_check import check_training_data
+from gift_verl.plugin.data_files import count_values
 from gift_verl.plugin.engine_configs import GiftEngineConfig
 from gift_verl.plugin.teacher_model import teacher_model
 
@@ -34,7 +35,7 @@ ENV_VARS = "ray_kwargs.ray_init.runtime_env.env_vars"
 def preflight(config: DictConfig, engine: GiftEngineConfig) -> None:
     """Raise a ValueError that names the setting to change, or print warnings."""
     run, teacher = engine.run, engine.gift.teacher
-    training_sources, validation_sources = _data_sources(config, "train_files"), _data_sources(config, "val_files")
+    training_sources = _data_sources(config, "train_files")
     planned, last = run_length(config, training_sources.total() or None)
     if engine.gift.has_shares and last and planned != last:
         raise ValueError(
@@ -54,7 +55,7 @@ def preflight(config: DictConfig, engine: GiftEngineConfig) -> None:
         warnings += check_training_data(teacher, run.data, student.tokenizer)
         warnings += schedule_warnings(algorithm, last) if last else []
         _require_feedback(config, teacher)
-    require_graders(config, {*training_sources, *validation_sources})
+    require_graders(config, set(training_sources))
     for warning in warnings:
         print(f"Warning: {warning}", file=sys.stderr)
 
@@ -66,7 +67,7 @@ def preflight_without_teacher(config: DictConfig) -> None:
     model_check.require_attention(
         config.actor_rollout_ref.model.override_config.get("attn_implementation", "flash_attention_2")
     )
-    require_graders(config, set(_data_sources(config, "val_files")))
+    require_graders(config, set())
 
 
 def loaded_model(config: DictConfig) -> HFModelConfig:
@@ -106,14 +107,14 @@ def schedule_warnings(algorithm: Algorithm, last_step: int) -> list[str]:
     return []
 
 
-def require_graders(config: DictConfig, data_sources: set[object]) -> None:
+def require_graders(config: DictConfig, training_sources: set[object]) -> None:
     try:
         custom = get_custom_reward_fn(config)
     except (ImportError, AttributeError, OSError, RuntimeError) as error:
         raise ValueError(f"reward.custom_reward_function cannot be loaded: {error}") from None
     if custom is not None or not _verl_grades(config):
         return
-    for source in sorted(map(str, data_sources)):
+    for source in sorted(map(str, {*training_sources, *_data_sources(config, "val_files")})):
         try:
             default_compute_score(source, None, None)
         except NotImplementedError:

@@ -1,12 +1,10 @@
 """verl's synchronous trainer, without the pass for the old log-probs where the update can give them."""
 
-import re
 from enum import Enum
 
 import transfer_queue as tq
 from omegaconf import DictConfig
 from tensordict import TensorDict
-from transformers import PreTrainedConfig
 from verl import DataProto
 from verl.trainer.ppo.rollout_corr_helper import compute_rollout_correction_and_add_to_batch
 from verl.trainer.ppo.v1.trainer_base import register_trainer
@@ -14,8 +12,6 @@ from verl.trainer.ppo.v1.trainer_sync import PPOTrainerSync
 
 from gift_verl.plugin.old_log_probs import FROM_UPDATE, REPLAY
 from gift_verl.private import Batch, Metrics, TrainerInternals
-
-RANDOM_IN_TRAINING = re.compile(r"dropout|pdrop|layerdrop|jitter")
 
 
 class TrainerMode(str, Enum):
@@ -25,25 +21,6 @@ class TrainerMode(str, Enum):
     """
 
     ONE_UPDATE = "gift_one_update"
-
-
-def update_can_give_old_log_probs(config: DictConfig, model: PreTrainedConfig) -> bool:
-    """Whether the training forward equals the pass, and nothing needs the pass's results before the update."""
-    actor, algorithm = config.actor_rollout_ref.actor, config.algorithm
-    correction = algorithm.get("rollout_correction") or {}
-    is_random = any(
-        RANDOM_IN_TRAINING.search(name) and value for name, value in model.get_text_config().to_dict().items()
-    )
-    return (
-        config.trainer.v1.trainer_mode == "sync"
-        and actor.ppo_epochs == 1
-        and config.data.train_batch_size <= actor.ppo_mini_batch_size
-        and not is_random
-        and not config.actor_rollout_ref.model.lora_adapter_path  # which may bring a dropout of its own
-        and not algorithm.use_kl_in_reward
-        and "optimal_token_baseline" not in algorithm.adv_estimator
-        and not any(correction.get(name) for name in ("bypass_mode", "rollout_rs", "rollout_is_batch_normalize"))
-    )
 
 
 @register_trainer(TrainerMode.ONE_UPDATE.value)

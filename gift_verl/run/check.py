@@ -14,8 +14,8 @@ from gift_verl.algorithms.base import Algorithm
 from gift_verl.algorithms.lookup import algorithm_for
 from gift_verl.config.run_facts import RunFacts
 from gift_verl.plugin import driver, preflight
+from gift_verl.plugin.old_log_probs import update_can_give_old_log_probs
 from gift_verl.plugin.teacher_model import teacher_model, teacher_prompter
-from gift_verl.plugin.trainer import update_can_give_old_log_probs
 from gift_verl.rows import Row
 from gift_verl.run.survey import Survey, conversation_of, survey_rows
 from gift_verl.teacher.prompt import TeacherPrompter

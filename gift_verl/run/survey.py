@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 from gift_verl.config.run_facts import RunFacts
 from gift_verl.config.teacher import TeacherSettings
-from gift_verl.rows import Row, as_text, field_at
+from gift_verl.rows import Row, as_text
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -28,19 +28,20 @@ class Survey:
 
 
 def survey_rows(teacher: TeacherSettings, run: RunFacts, tokenizer: "PreTrainedTokenizerBase") -> Survey:
-    from gift_verl.plugin.data_check import class_rows, file_rows
+    from gift_verl.plugin.data_files import class_rows, file_rows
 
     data, fields, survey, rng = run.data, list(teacher.data_fields.values()), Survey(), random.Random(0)
-    for row in class_rows(data, tokenizer) if data["custom_cls"]["path"] else file_rows(data["train_files"], data):
-        survey.rows += 1
-        if empty := [name for name in fields if not as_text(field_at(row, name))]:
-            survey.empty.update(empty)
-        elif survey.example is None:
-            survey.example = row
-        if len(survey.sample) < SAMPLE_SIZE:
-            survey.sample.append(row)
-        elif (slot := rng.randrange(survey.rows)) < SAMPLE_SIZE:
-            survey.sample[slot] = row
+    for rows in class_rows(data, tokenizer) if data["custom_cls"]["path"] else file_rows(data["train_files"], data):
+        gaps = {name: [not as_text(value) for value in rows.values(name)] for name in fields}
+        survey.empty.update({name: sum(is_empty) for name, is_empty in gaps.items()})
+        for index in range(len(rows)):
+            survey.rows += 1
+            if survey.example is None and not any(is_empty[index] for is_empty in gaps.values()):
+                survey.example = rows[index]
+            if len(survey.sample) < SAMPLE_SIZE:
+                survey.sample.append(rows[index])
+            elif (slot := int(rng.random() * survey.rows)) < SAMPLE_SIZE:
+                survey.sample[slot] = rows[index]
     return survey
 
 

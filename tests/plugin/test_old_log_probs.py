@@ -10,8 +10,7 @@ from support.methods import grouped_rollouts
 from support.reference import distance
 from support.worker import Actor, config_for, filler, fixed_batches
 
-from gift_verl.plugin.old_log_probs import FROM_UPDATE, REPLAY
-from gift_verl.plugin.trainer import update_can_give_old_log_probs
+from gift_verl.plugin.old_log_probs import FROM_UPDATE, REPLAY, update_can_give_old_log_probs
 
 CORRECTION = "algorithm.rollout_correction"
 
