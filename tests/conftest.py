@@ -1,11 +1,14 @@
-import gc
 import os
+import pickle
 
 os.environ["VERL_PLATFORM"] = "cpu"  # before anything imports verl
 
 import pytest
 import torch
 from hypothesis import settings
+from omegaconf import OmegaConf
+
+from gift_verl.run.recipes import verl_configs
 
 pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -15,16 +18,34 @@ torch.set_num_threads(1)  # the tensors are tiny, and a spinning thread would sl
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each group stays in one process: so that only one Ray runs at a time, and only one set of ranks is started."""
+    """The tests that start Ray stay in one process, so that only one Ray runs at a time."""
     for item in items:
         if item.get_closest_marker("ray"):
             item.add_marker(pytest.mark.xdist_group("ray"))
-        elif "ranks" in item.fixturenames:
-            item.add_marker(pytest.mark.xdist_group("ranks"))
 
 
 def pytest_collection_finish():
-    gc.freeze()  # or each garbage collection would go through all that was imported
+    from support.ranks import collect_garbage_rarely
+
+    collect_garbage_rarely()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def parse_each_installed_config_once():
+    """Hydra parses some thirty of verl's YAML files for every config that it composes."""
+    load, parsed = OmegaConf.load, {}
+
+    def load_once(file):
+        name = str(getattr(file, "name", ""))
+        if not name.startswith(verl_configs()):
+            return load(file)
+        if name not in parsed:
+            parsed[name] = pickle.dumps(load(file))
+        return pickle.loads(parsed[name])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(OmegaConf, "load", load_once)
+        yield
 
 
 def pytest_runtest_setup(item):

@@ -74,7 +74,7 @@ def test_no_other_file_uses_a_private_name_of_another_package():
         file: file.read_text() for file in Path(private.__file__).parent.rglob("*.py") if file.name != "private.py"
     }
     nodes = [node for text in sources.values() for node in ast.walk(ast.parse(text))]
-    ours = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    ours = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
     ours |= {node.attr for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)}
     allowed = ours | {"_replace", "_asdict", "_make", "_fields"}  # a NamedTuple's are public
     used = set()

@@ -8,6 +8,12 @@ import socket
 import traceback
 
 
+def collect_garbage_rarely():
+    """Configs make many small objects, and a full collection would go through all that was imported."""
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
 def _lift_demands_for_a_gpu():
     import torch.distributed.fsdp._init_utils
     from verl.utils.activation_offload import SynchronizedGroupOffloadHandler
@@ -34,7 +40,7 @@ def _serve(rank, count, port, device, connection):
     import gift_verl.plugin.actor_config  # noqa: F401
     import support.worker  # noqa: F401
 
-    gc.freeze()  # verl collects garbage for each worker, and would go through all that was imported
+    collect_garbage_rarely()
 
     while True:
         function, args, kwargs = pickle.loads(connection.recv_bytes())

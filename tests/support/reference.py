@@ -8,6 +8,7 @@ import torch
 from omegaconf import OmegaConf
 from peft import LoraConfig, get_peft_model
 from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoConfig
 from verl.trainer.ppo.core_algos import agg_loss, get_policy_loss_fn
 from verl.utils.config import omega_conf_to_dataclass
 from verl.workers.utils.losses import ppo_loss
@@ -21,7 +22,9 @@ COVERAGE = {1: Fraction(1), 2: Fraction(1, 2), 3: Fraction(0)}
 
 def plain_model(config, weights=None):
     settings = config.actor_rollout_ref.model
-    model = tiny.load_model(settings.path, attn_implementation="eager")
+    # transformers' sdpa leaves out soft caps and sinks.
+    needs_eager = AutoConfig.from_pretrained(settings.path).model_type in ("gemma2", "gpt_oss")
+    model = tiny.load_model(settings.path, attn_implementation="eager" if needs_eager else "sdpa")
     if model.config.model_type == "olmo3":
         with_yarn_on_full_attention_only(model)
     if settings.lora_rank and weights:
