@@ -25,9 +25,9 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    from support.ranks import collect_garbage_rarely
+    from support.ranks import speed_up_configs
 
-    collect_garbage_rarely()
+    speed_up_configs()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -25,7 +25,7 @@ def grouped_rollouts():
 
 def sibling_of(row, rows):
     others = (other for other in rows if other is not row and other.group == row.group and other.reward >= 0.5)
-    texts = (tiny.tokenizer().decode(other.response, skip_special_tokens=True).strip() for other in others)
+    texts = (tiny.shared_tokenizer().decode(other.response, skip_special_tokens=True).strip() for other in others)
     return next(filter(None, texts), None)
 
 
@@ -34,7 +34,7 @@ def hinted(row, hint, **template_options):
     if hint is None:
         return None
     turn = {"role": "user", "content": row.messages[-1]["content"] + (f" Hint: {hint}" if hint else "")}
-    return tiny.tokenizer().apply_chat_template(
+    return tiny.shared_tokenizer().apply_chat_template(
         [turn], add_generation_prompt=True, return_dict=False, **template_options
     )
 

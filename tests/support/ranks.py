@@ -6,12 +6,16 @@ import os
 import pickle
 import socket
 import traceback
+from functools import cache
+
+import omegaconf.base
 
 
-def collect_garbage_rarely():
-    """Configs make many small objects, and a full collection would go through all that was imported."""
-    gc.freeze()
+def speed_up_configs():
+    """verl's configs are most of a tiny test's time. They make many small objects, and repeat their interpolations."""
+    gc.freeze()  # or a full collection would go through all that was imported
     gc.set_threshold(100_000)
+    omegaconf.base.parse = cache(omegaconf.base.parse)
 
 
 def _lift_demands_for_a_gpu():
@@ -40,7 +44,7 @@ def _serve(rank, count, port, device, connection):
     import gift_verl.plugin.actor_config  # noqa: F401
     import support.worker  # noqa: F401
 
-    collect_garbage_rarely()
+    speed_up_configs()
 
     while True:
         function, args, kwargs = pickle.loads(connection.recv_bytes())
@@ -58,7 +62,9 @@ class Ranks:
     def __init__(self, count, device="cpu"):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
-        context = multiprocessing.get_context("spawn")
+        # CPU ranks fork from one process that has imported verl. A GPU rank must import it for its own platform.
+        context = multiprocessing.get_context("forkserver" if device == "cpu" else "spawn")
+        context.set_forkserver_preload(["verl.workers.engine_workers", "gift_verl.plugin.actor_config", "peft"])
         self.broken, self.connections, self.processes = False, [], []
         for rank in range(count):
             ours, theirs = context.Pipe()

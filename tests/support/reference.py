@@ -1,7 +1,9 @@
 """GIFT written plainly: an unsharded model, one row at a time, full logits, r and d by autograd."""
 
+import copy
 import math
 from fractions import Fraction
+from functools import cache
 from types import SimpleNamespace
 
 import torch
@@ -20,11 +22,15 @@ from support.worker import batch_of, one_update
 COVERAGE = {1: Fraction(1), 2: Fraction(1, 2), 3: Fraction(0)}
 
 
+@cache
+def _loaded(path):
+    needs_eager = AutoConfig.from_pretrained(path).model_type in ("gemma2", "gpt_oss")  # sdpa drops soft caps and sinks
+    return tiny.load_model(path, attn_implementation="eager" if needs_eager else "sdpa")
+
+
 def plain_model(config, weights=None):
     settings = config.actor_rollout_ref.model
-    # transformers' sdpa leaves out soft caps and sinks.
-    needs_eager = AutoConfig.from_pretrained(settings.path).model_type in ("gemma2", "gpt_oss")
-    model = tiny.load_model(settings.path, attn_implementation="eager" if needs_eager else "sdpa")
+    model = copy.deepcopy(_loaded(settings.path))
     if model.config.model_type == "olmo3":
         with_yarn_on_full_attention_only(model)
     if settings.lora_rank and weights:
@@ -59,7 +65,7 @@ def log_probs_of(logits, response):
 def teacher_prompt(row):
     *earlier, last = row.messages
     messages = [*earlier, {"role": "user", "content": f"{last['content']} Hint: {row.solution}"}]
-    return tiny.tokenizer().apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+    return tiny.shared_tokenizer().apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from functools import cache
 from pathlib import Path
 
 import pyarrow as pa
@@ -111,8 +112,11 @@ def tokenizer():
     return result
 
 
+shared_tokenizer = cache(tokenizer)  # for callers that do not change it
+
+
 def model(name):
-    end = tokenizer().eos_token_id
+    end = shared_tokenizer().eos_token_id
     sizes = {"vocab_size": 264, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "head_dim": 8}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 4096}
     ids = {"bos_token_id": None, "eos_token_id": end, "pad_token_id": end}

@@ -63,7 +63,7 @@ class Rollout:
 
 
 def rollouts(count=8, seed=0, *, weighted=False, tool_tokens=False, system=False, zero_advantage=()):
-    rng, tokenizer, rows = random.Random(seed), tiny.tokenizer(), []
+    rng, tokenizer, rows = random.Random(seed), tiny.shared_tokenizer(), []
     for index in range(count):
         length = 1 if index == 3 else rng.randint(2, 15)
         response = [rng.randrange(256) for _ in range(length - 1)] + [tokenizer.eos_token_id if index % 2 else 7]
@@ -85,7 +85,7 @@ def rollouts(count=8, seed=0, *, weighted=False, tool_tokens=False, system=False
 
 def filler(source):
     """As verl's padding rows are."""
-    end = tiny.tokenizer().eos_token_id
+    end = tiny.shared_tokenizer().eos_token_id
     return Rollout(source.messages, source.solution, [end], [0], 0.0, source.weights and [1.0], prompt=[end] * 127)
 
 
