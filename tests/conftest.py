@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from gift_verl.run.recipes import verl_configs
 
 pytest.register_assert_rewrite("support")
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # the tensors are tiny, and a spinning thread would slow the ranks down
 

@@ -19,7 +19,20 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+ALSO_ON_A_CPU = [
+    "offload, EMA",
+    "activation offload, untied",
+    "activation offload, FSDP1",
+]  # test_gradients has the rest
+
+
+@pytest.mark.parametrize(
+    ("device", "case"),
+    [
+        *(("cpu", case) for case in ALSO_ON_A_CPU),
+        *(pytest.param("cuda", case, marks=pytest.mark.cuda) for case in CASES),
+    ],
+)
 def test_gradients_on_one_rank(ranks, models, device, case):
     name, overrides = CASES[case]
     assert_matches_reference(ranks(1, device), config_for(models(name), COMPILED, *overrides), rollouts())
@@ -32,10 +45,11 @@ def test_the_offload_policy(ranks, models, kind):
     assert_matches_reference(ranks(1, "cuda"), config, rollouts())
 
 
+@pytest.mark.cuda
 @pytest.mark.parametrize("name", ["qwen3", "olmo3"])
-def test_bfloat16_which_on_cuda_takes_the_flash_kernel(ranks, models, device, name):
+def test_bfloat16_which_takes_the_flash_kernel(ranks, models, name):
     config = config_for(models(name), "A.rollout.dtype=bfloat16", "A.actor.policy_loss.loss_mode=gpg")
     rows = with_old_log_probs(config, rollouts())
-    (ours,) = ranks(1, device).run(one_update, config, rows, 1)
+    (ours,) = ranks(1, "cuda").run(one_update, config, rows, 1)
     expected, _ = reference_update(config, ours["weights"], rows, [ours["sub_batches"]], 1)
     assert distance(ours["gradients"], expected) < 0.1

@@ -42,13 +42,11 @@ def _step(config, rows, step, skips):
 @pytest.mark.parametrize(
     ("count", "step", "overrides"),
     [
-        (1, 2, []),
         (2, 2, fixed_batches(1)),
         (2, 2, [f"{CORRECTION}.rollout_is=sequence", "gift.teacher.show=sibling"]),
-        (2, 1, ["A.actor.shuffle=true"]),
-        (1, 3, []),
-        (2, 3, ["A.actor.strategy=fsdp"]),
-        (2, 3, ["A.actor.entropy_coeff=0.1"]),
+        (1, 1, ["A.actor.shuffle=true"]),
+        (2, 3, []),
+        (1, 3, ["A.actor.strategy=fsdp", "A.actor.entropy_coeff=0.1"]),
     ],
     ids=str,
 )

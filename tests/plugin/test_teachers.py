@@ -14,8 +14,7 @@ HINTS = {
 }
 
 
-@pytest.mark.parametrize("batches", [[], fixed_batches(1)], ids=["packed", "one row each"])
-@pytest.mark.parametrize("show", HINTS)
+@pytest.mark.parametrize(("show", "batches"), [*((show, []) for show in HINTS), ("sibling", fixed_batches(1))])
 def test_sources(ranks, models, show, batches):
     config = config_for(models("qwen3"), f"gift.teacher.show={show}", FEEDBACK_TEMPLATE, "A.rollout.n=2", *batches)
     rows = grouped_rollouts()

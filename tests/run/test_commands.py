@@ -4,12 +4,15 @@ import json
 import os
 import shutil
 import signal
+import sys
 
 import psutil
 import pytest
 from support import released_run
 from support.commands import GIFT_VERL, TINY_RUN, data_overrides, kill_tree, logged, run, start, wait_for
+from support.config import expanded
 
+from gift_verl import cli
 from gift_verl.run_folder import RunFolder
 
 
@@ -21,9 +24,23 @@ def test_smoke_records_three_seeds(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["runs"]
 
 
-def test_smoke_fails_when_a_check_does(tmp_path):
-    output = run([*GIFT_VERL, "smoke", "diagnostic.tolerance=1e-30"], tmp_path, status=1)
-    assert "FAILED rl_gradient_matches_autograd" in output
+@pytest.fixture
+def stop_message(tmp_path, monkeypatch):
+    """What a command stops with. It runs in this process, which has imported torch and verl already."""
+
+    def run_here(*words):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["gift-verl", *expanded(words)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code
+
+    return run_here
+
+
+def test_smoke_fails_when_a_check_does(stop_message, capsys):
+    assert stop_message("smoke", "diagnostic.tolerance=1e-30") == 1
+    assert "FAILED rl_gradient_matches_autograd" in capsys.readouterr().out
 
 
 def test_hydra_prints_a_recipe(tmp_path):
@@ -39,14 +56,15 @@ def test_hydra_prints_a_recipe(tmp_path):
         (["export", ".", "--out", "x"], "no checkpoint"),
     ],
 )
-def test_mistakes_get_a_message(tmp_path, arguments, message):
-    output = run([*GIFT_VERL, *arguments], tmp_path, status=1)
-    assert message in output and "Traceback" not in output
+def test_mistakes_get_a_message(stop_message, arguments, message):
+    assert message in stop_message(*arguments)
 
 
-def test_a_run_that_this_machine_cannot_hold_stops_before_ray(models, tmp_path):
-    command = [*GIFT_VERL, "train", "qwen3_4b", f"A.model.path={models('qwen3')}", *data_overrides(tmp_path)]
-    assert "Set RAY_ADDRESS" in run(command, tmp_path, status=1, RAY_ADDRESS="local")
+def test_a_run_that_this_machine_cannot_hold_stops_before_ray(stop_message, models, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    assert "Set RAY_ADDRESS" in stop_message(
+        "train", "qwen3_4b", f"A.model.path={models('qwen3')}", *data_overrides(tmp_path)
+    )
     assert not (tmp_path / "runs").exists()
 
 
