@@ -1,10 +1,12 @@
 """Reads the rows of a run as verl will, in constant memory."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from os.path import expanduser
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import fsspec
 import pyarrow as pa
@@ -16,6 +18,9 @@ from verl.utils.fs import copy_to_local
 
 from gift_verl.rows import Row, field_at
 from gift_verl.tasks.parquet import parquet_batches
+
+if TYPE_CHECKING:
+    from datasets import IterableDataset
 
 DataSettings = Mapping[str, Any]  # verl's `data` node
 
@@ -44,24 +49,45 @@ class Rows:
 
 def file_rows(files: str | Iterable[str], data: DataSettings, columns: list[str] | None = None) -> Iterator[Rows]:
     """With `columns`, the rows may lack all others."""
-    cache = expanduser(data.get("cache_dir", "~/.cache/verl/rlhf"))
+    downloads = expanduser(data.get("cache_dir", "~/.cache/verl/rlhf"))
     for file in [files] if isinstance(files, str) else files:
-        local = expanduser(copy_to_local(file, cache_dir=cache))
-        if local.endswith(".parquet"):
-            for match in fsspec.open_files(local):  # verl takes patterns and URLs too
-                with match as opened:
-                    yield from map(Rows, parquet_batches(opened, columns))
-        elif local.endswith((".json", ".jsonl")):
-            yield from _json_rows(local)
-        else:
+        local = expanduser(copy_to_local(file, cache_dir=downloads))
+        if not local.endswith((".parquet", ".json", ".jsonl")):
             raise ValueError(f"verl reads .parquet, .json and .jsonl files, not {file}. Run gift-verl prepare on it.")
+        try:
+            yield from _parquet_rows(local, columns) if local.endswith(".parquet") else _json_rows(local, columns)
+        except (ValueError, TypeError) as error:  # the second is how `datasets` refuses a row of another shape
+            raise ValueError(
+                f"verl cannot read {file}: {textwrap.shorten(str(error), 300)}\nIt must be whole, with the same fields "
+                "in every row. Mend it, or write it with gift-verl prepare."
+            ) from None
 
 
-def _json_rows(file: str) -> Iterator[Rows]:
+def _parquet_rows(file: str, columns: list[str] | None) -> Iterator[Rows]:
+    for match in fsspec.open_files(file):  # verl takes patterns and URLs too
+        with match as opened:
+            yield from map(Rows, parquet_batches(opened, columns))
+
+
+def _json_rows(file: str, columns: list[str] | None) -> Iterator[Rows]:
+    stream = _json_stream(file)
+    if columns and set(columns) <= set(stream.column_names or ()):
+        stream = stream.select_columns(columns)
+    for batch in stream.iter(batch_size=1024):
+        yield Rows([dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)])
+
+
+@cache  # finding the columns' types takes more memory than reading all the rows
+def _json_stream(file: str) -> "IterableDataset":
     import datasets  # only now, since it is large and most runs have parquet
 
-    for batch in datasets.load_dataset("json", data_files=file, split="train", streaming=True).iter(batch_size=1024):
-        yield Rows([dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)])
+    load = partial(datasets.load_dataset, "json", data_files=file, split="train", streaming=True)
+    try:
+        stream = load()
+    except StopIteration:
+        raise ValueError("The file is empty.") from None
+    # As in verl, the first 10 MB decide the types. Reading can then go in smaller pieces.
+    return stream if stream.features is None else load(features=stream.features, chunksize=2**20)
 
 
 def class_rows(data: DataSettings, tokenizer: PreTrainedTokenizerBase) -> Iterator[Rows]:
@@ -71,6 +97,6 @@ def class_rows(data: DataSettings, tokenizer: PreTrainedTokenizerBase) -> Iterat
     return (Rows([dataset[index]]) for index in range(len(dataset)))
 
 
-def count_values(files: str | Iterable[str], data: DataSettings, column: str) -> Counter[object]:
-    """How many rows have each value of `column`."""
-    return Counter(value for rows in file_rows(files, data, [column]) for value in rows.values(column))
+def count_values(files: str | Iterable[str], data: DataSettings, column: str) -> Counter[str]:
+    """How many rows have each value of `column`, as text."""
+    return Counter(str(value) for rows in file_rows(files, data, [column]) for value in rows.values(column))

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from support import tiny
@@ -10,12 +11,13 @@ ROWS = [tiny.data_row(n, solution=None if n % 3 else f"s{n}", data_source=f"sour
 ROWS[7]["extra_info"] = None
 
 
-@pytest.fixture(params=["parquet", "jsonl"])
+@pytest.fixture(params=["parquet", "jsonl", "json"])
 def file(request, tmp_path):
     if request.param == "parquet":
         return tiny.write_rows(tmp_path / "rows.parquet", ROWS)
-    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, ROWS)))
-    return str(tmp_path / "rows.jsonl")
+    file = tmp_path / f"rows.{request.param}"
+    file.write_text("\n".join(map(json.dumps, ROWS)) if request.param == "jsonl" else json.dumps(ROWS, indent=1))
+    return str(file)
 
 
 def test_a_fields_values_are_those_of_the_rows(file):
@@ -27,4 +29,36 @@ def test_a_fields_values_are_those_of_the_rows(file):
 
 def test_counting_a_column_that_exists_and_one_that_does_not(file):
     assert count_values([file, file], {}, "data_source") == {"source 0": 300, "source 1": 300}
-    assert count_values(file, {}, "absent") == {None: 300}
+    assert count_values(file, {}, "absent") == {"None": 300}
+
+
+LINE = json.dumps({"data_source": "sums", "extra_info": {"note": "x" * 2**10}}).encode() + b"\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("cut.jsonl", LINE + LINE[:50], "JSON"),
+        ("empty.jsonl", b"", "empty"),
+        ("latin1.jsonl", b'{"data_source": "caf\xe9"}', "UTF-8|utf-8"),
+        # verl takes the fields from the first 10 MB.
+        ("late_column.jsonl", LINE * 11_000 + b'{"data_source": "sums", "hint": "x"}', "hint"),
+        ("late_field.jsonl", LINE * 11_000 + b'{"data_source": "sums", "extra_info": {"solution": "x"}}', "solution"),
+        ("cut.parquet", b"PAR1 and no more", "corrupted"),
+        ("empty.parquet", b"", "0 bytes"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_verl_could_not_read_is_named_with_the_cause(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=f"verl cannot read {re.escape(str(tmp_path / name))}: .*({cause})"):
+        count_values(str(tmp_path / name), {}, "data_source")
+
+
+def test_a_field_that_the_first_rows_lack_is_read_as_verl_reads_it(tmp_path):
+    late = b'{"data_source": "sums", "extra_info": {"note": "y", "solution": "add"}}\n'
+    (tmp_path / "rows.jsonl").write_bytes(LINE * 3000 + late + LINE * 3000)
+    solutions = [
+        value for rows in file_rows(str(tmp_path / "rows.jsonl"), {}) for value in rows.values("extra_info.solution")
+    ]
+    assert solutions == [None] * 3000 + ["add"] + [None] * 3000
