@@ -1,7 +1,7 @@
 """From a data row to the token ids of the teacher's prompt."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from operator import eq
@@ -30,9 +30,10 @@ class ChatFormat:
         self._options = {**chat_template_kwargs, "tokenize": False, "add_generation_prompt": True}
         # Chat templates also use added tokens that are not marked special, such as </think>.
         added = tokenizer.added_tokens_decoder.values()
-        controls = [re.escape(token.content) for token in added if token.special or token.content[0] in "<["]
-        any_control = "|".join(controls) or "(?!)"
-        self._first_character_of_control = re.compile(f"(?=(?:{any_control}))(.)", re.DOTALL)
+        controls = [token.content for token in added if token.special or token.content[0] in "<["]
+        # Gemma has thousands of them, so look at the first character before trying each.
+        any_start, any_control = _any_of({control[0] for control in controls}), _any_of(controls)
+        self._first_character_of_control = re.compile(f"(?={any_start})(?={any_control})(.)", re.DOTALL)
 
     def encode(self, conversation: Conversation) -> list[int]:
         text = self.tokenizer.apply_chat_template(conversation, **self._options)
@@ -127,6 +128,10 @@ class TeacherPrompter:
             return ids if rendered is None or student_ids is None else _rebased(ids, rendered, list(student_ids))
 
         return build
+
+
+def _any_of(texts: Iterable[str]) -> str:
+    return "|".join(map(re.escape, texts)) or "(?!)"
 
 
 def _text_of(turn: Turn) -> str:
