@@ -144,10 +144,10 @@ class _ReduceHidden(torch.autograd.Function):
         grad_hidden = gradient_for(hidden, is_a_sum=tiles[-1].vocab.start > 0)
         grad_weight = gradient_for(weight, is_a_sum=tiles[-1].tokens.start > 0) if ctx.needs_input_grad[1] else None
         grad_bias = torch.zeros_like(bias, dtype=terms.dtype) if ctx.needs_input_grad[2] else None
-        all_terms = (terms, ids, grad_explicit)
-        for (tokens, vocab), grad_logits in _tile_gradients(
-            head, hidden, HeadWeights(weight, bias), kept_logits, *all_terms
-        ):
+        tile_gradients = _tile_gradients(
+            head.reduction, tiles, hidden, HeadWeights(weight, bias), kept_logits, terms, ids, grad_explicit
+        )
+        for (tokens, vocab), grad_logits in tile_gradients:
             add_product_(grad_hidden[tokens], grad_logits, weight[vocab], first=vocab.start == 0)
             if grad_weight is not None:
                 add_product_(grad_weight[vocab], grad_logits.T, hidden[tokens], first=tokens.start == 0)
@@ -157,7 +157,8 @@ class _ReduceHidden(torch.autograd.Function):
 
 
 def _tile_gradients(
-    head: ChunkedHead,
+    reduction: Reduction,
+    tiles: list[Tile],
     hidden: Tensor,
     weights: HeadWeights,
     kept_logits: Tensor | None,
@@ -166,7 +167,6 @@ def _tile_gradients(
     grad_explicit: Tensor,
 ) -> Iterator[tuple[Tile, Tensor]]:
     """Yield each tile with the gradient of its raw logits, in one reused buffer."""
-    tiles = head.backward_tiles(hidden, len(weights.weight))
     buffer = tile_buffer(hidden, tiles) if kept_logits is None else kept_logits
     for tile in tiles:
         tokens, vocab = tile
@@ -175,7 +175,7 @@ def _tile_gradients(
             logits = weights.rows(vocab).logits_into(buffer, hidden[tokens])
         else:
             logits = kept_logits[:-1].view(len(hidden), width)
-        head.reduction.rest_gradient_(logits, terms[tokens])
+        reduction.rest_gradient_(logits, terms[tokens])
         # Explicit ids outside this tile go to the buffer's spare cell, which avoids a sync to count those inside.
         columns = ids[tokens] - vocab.start
         cells = columns + width * torch.arange(len(logits), device=ids.device)[:, None]

@@ -43,7 +43,7 @@ def adapt_for_ray(config: DictConfig) -> None:
     model = loaded_model(config)
     count_lost_responses(config)
     fit_to_template(config, model.tokenizer)
-    if _joins_a_cluster_elsewhere(config):
+    if _workers_may_run_elsewhere(config):
         make_paths_absolute(config)
     if "gift" in config.actor_rollout_ref.actor and update_can_give_old_log_probs(config, model.hf_config):
         from gift_verl.plugin.trainer import TrainerMode  # only now, since it brings all of verl's trainer
@@ -51,8 +51,8 @@ def adapt_for_ray(config: DictConfig) -> None:
         config.trainer.v1.trainer_mode = TrainerMode.ONE_UPDATE
 
 
-def _joins_a_cluster_elsewhere(config: DictConfig) -> bool:
-    """Unless Ray is local or ships the working folder, its workers may run in another folder than this."""
+def _workers_may_run_elsewhere(config: DictConfig) -> bool:
+    """Whether Ray's workers may have another working folder. With no address, Ray joins any cluster that is running."""
     ray_init = config.ray_kwargs.ray_init
     ships_folder = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ or OmegaConf.select(ray_init, "runtime_env.working_dir")
     return (ray_init.get("address") or os.environ.get("RAY_ADDRESS")) != "local" and not ships_folder

@@ -3,11 +3,14 @@
 `gift-verl check`, `gift-verl train` and stock `main_ppo` all come here, through verl's validation of the actor.
 """
 
+import json
 import os
 import sys
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 
 from hydra.errors import InstantiationException
 from omegaconf import DictConfig, OmegaConf
@@ -56,24 +59,32 @@ def preflight(config: DictConfig, engine: GiftEngineConfig) -> None:
         warnings += schedule_warnings(algorithm, last) if last else []
         _require_feedback(config, teacher)
     require_graders(config, set(training_sources))
-    for warning in warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+    warn(warnings)
 
 
 def preflight_without_teacher(config: DictConfig) -> None:
     """The part that also concerns a run that only validates."""
-    for warning in model_check.end_token_warnings(loaded_model(config)):
-        print(f"Warning: {warning}", file=sys.stderr)
+    warn(model_check.end_token_warnings(loaded_model(config)))
     model_check.require_attention(
         config.actor_rollout_ref.model.override_config.get("attn_implementation", "flash_attention_2")
     )
     require_graders(config, set())
 
 
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+
+
 def loaded_model(config: DictConfig) -> HFModelConfig:
-    """The actor's config and tokenizer, without its weights."""
+    """The actor's config and tokenizer, without its weights. Callers share it, so they must not change it."""
+    return _load_model(json.dumps(OmegaConf.to_container(config.actor_rollout_ref.model, resolve=True)))
+
+
+@lru_cache(maxsize=1)  # verl's validation hands nothing back, and the command that follows it needs the same tokenizer
+def _load_model(settings: str) -> HFModelConfig:
     try:
-        return omega_conf_to_dataclass(config.actor_rollout_ref.model)
+        return omega_conf_to_dataclass(json.loads(settings))
     except (OSError, InstantiationException) as error:
         raise ValueError(f"actor_rollout_ref.model.path cannot be loaded: {error.__cause__ or error}") from None
 
@@ -107,14 +118,14 @@ def schedule_warnings(algorithm: Algorithm, last_step: int) -> list[str]:
     return []
 
 
-def require_graders(config: DictConfig, training_sources: set[object]) -> None:
+def require_graders(config: DictConfig, training_sources: set[str]) -> None:
     try:
         custom = get_custom_reward_fn(config)
     except (ImportError, AttributeError, OSError, RuntimeError) as error:
         raise ValueError(f"reward.custom_reward_function cannot be loaded: {error}") from None
     if custom is not None or not _verl_grades(config):
         return
-    for source in sorted(map(str, {*training_sources, *_data_sources(config, "val_files")})):
+    for source in sorted({*training_sources, *_data_sources(config, "val_files")}):
         try:
             default_compute_score(source, None, None)
         except NotImplementedError:
@@ -142,7 +153,7 @@ def _require_feedback(config: DictConfig, teacher: TeacherSettings) -> None:
         )
 
 
-def _data_sources(config: DictConfig, files: str) -> Counter[object]:
+def _data_sources(config: DictConfig, files: str) -> Counter[str]:
     """How many rows each data source has. Empty where only a dataset class or the cluster can tell."""
     if not config.data.custom_cls.path:
         with suppress(FileNotFoundError):

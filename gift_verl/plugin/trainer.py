@@ -40,17 +40,15 @@ class OneUpdateTrainer(TrainerInternals, PPOTrainerSync):
         if not self._pass_is_put_off:
             return super().compute_old_log_probs(batch, metrics)
         stand_in = self._columns(batch, "response_mask", "rollout_log_probs")
-        if (
-            "rollout_log_probs" in stand_in
-        ):  # verl then makes importance weights with the advantages; the engine redoes them
+        # With these, verl makes importance weights along with the advantages. The engine makes them again.
+        if "rollout_log_probs" in stand_in:
             stand_in["old_log_probs"] = stand_in["rollout_log_probs"]
             tq.kv_batch_put(keys=batch.keys, partition_id=batch.partition_id, fields=stand_in.select("old_log_probs"))
         return batch
 
     def compute_advantages(self, batch: Batch, metrics: Metrics) -> Batch:
-        return super().compute_advantages(
-            batch, {} if self._pass_is_put_off else metrics
-        )  # a stand-in's metrics are void
+        # Metrics that come from the stand-in would mean nothing.
+        return super().compute_advantages(batch, {} if self._pass_is_put_off else metrics)
 
     def update_actor(self, batch: Batch, metrics: Metrics) -> Batch:
         if not self._pass_is_put_off:

@@ -46,11 +46,10 @@ def report(config: DictConfig) -> None:
     skips = update_can_give_old_log_probs(config, student.hf_config)
     console.print(f"The pass for the old log-probs: {'skipped, since the update gives them' if skips else 'runs'}")
 
-    warnings = driver.missing_packages(config)
-    if run.data["custom_cls"]["path"] or usable_rows < survey.rows:  # the preflight could not know the run's length
-        warnings += preflight.schedule_warnings(algorithm, last) if algorithm.schedule(1) else []
-    for warning in warnings:
-        console.print(f"Warning: {warning}")
+    preflight.warn(driver.missing_packages(config))
+    length_was_unknown = run.data["custom_cls"]["path"] or usable_rows < survey.rows  # to the preflight
+    if length_was_unknown and algorithm.schedule(1):
+        preflight.warn(preflight.schedule_warnings(algorithm, last))
 
 
 def _side_by_side(prompter: TeacherPrompter, run: RunFacts, row: Row) -> Table:

@@ -106,10 +106,11 @@ def _validation_only(config: DictConfig, directory: Path) -> None:
 def _survey_problems(config: DictConfig) -> tuple[Counter[str], dict[str, float]]:
     """How many problems each benchmark has, and how they will be sampled. Makes room for the longest prompt."""
     from verl.trainer.ppo.utils import create_rl_dataset
-    from verl.utils.config import omega_conf_to_dataclass
+
+    from gift_verl.plugin.preflight import loaded_model
 
     data, rollout = config.data, config.actor_rollout_ref.rollout
-    model = omega_conf_to_dataclass(config.actor_rollout_ref.model)
+    model = loaded_model(config)
     with redirect_stdout(io.StringIO()):
         rows = create_rl_dataset(data.val_files, data, model.tokenizer, model.processor, False, data.val_max_samples)
     template = {"add_generation_prompt": True, "return_dict": False, "tools": getattr(rows, "tool_schemas", None)}

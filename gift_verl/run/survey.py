@@ -20,9 +20,7 @@ SAMPLE_SIZE = 300
 @dataclass
 class Survey:
     rows: int = 0
-    empty: Counter[str] = field(
-        default_factory=Counter
-    )  # for each field that the teacher is shown, the rows without it
+    empty: Counter[str] = field(default_factory=Counter)  # for each field that the teacher is shown, the rows without
     example: Row | None = None  # the first row that has them all
     sample: list[Row] = field(default_factory=list)
 

@@ -4,6 +4,7 @@ Import this only after `prepare_environment`, which chooses verl's platform.
 """
 
 import asyncio
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from inspect import iscoroutine
@@ -27,7 +28,7 @@ from gift_verl.model.sampling import Sampling, end_token_ids, sample
 from gift_verl.model.sequences import Sequences
 from gift_verl.model.step import TaughtRows, taught_step
 from gift_verl.plugin.data_check import check_training_data
-from gift_verl.plugin.preflight import UNKNOWN_LENGTH, loaded_model
+from gift_verl.plugin.preflight import UNKNOWN_LENGTH, loaded_model, warn
 from gift_verl.plugin.teacher_model import teacher_model, teacher_prompter
 from gift_verl.report.token_records import LIKELIEST, ScoredRows
 from gift_verl.rows import Row, as_text, field_at
@@ -64,7 +65,7 @@ class LoadedModel:
     def __init__(self, config: HFModelConfig, least_vocab: int = 0) -> None:
         device, dtype = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
         self.tokenizer, self.end_ids = config.tokenizer, end_token_ids(config.tokenizer, config.generation_config)
-        hf_config = config.hf_config
+        hf_config = copy.deepcopy(config.hf_config)
         hf_config._attn_implementation = PACKED_ROWS  # whatever training uses, this needs no package
         settle_attention(hf_config)
         options = {"config": hf_config, "dtype": dtype, "trust_remote_code": config.trust_remote_code}
@@ -81,8 +82,7 @@ class Trial:
         engine, student = omega_conf_to_dataclass(config.actor_rollout_ref.actor).engine, loaded_model(config)
         self.run, self.settings = engine.run, engine.gift.for_run_of(engine.run.total_steps or UNKNOWN_LENGTH)
         self.algorithm, self.token_budget = algorithm_for(self.settings), engine.teacher_budget.tokens_per_forward
-        for warning in check_training_data(self.settings.teacher, self.run.data, student.tokenizer):
-            print(f"Warning: {warning}")
+        warn(check_training_data(self.settings.teacher, self.run.data, student.tokenizer))
         teacher = teacher_model(self.settings.teacher, student)
         self.prompter = teacher_prompter(engine.teacher_budget, student, teacher)
         self.rows = survey_rows(self.settings.teacher, self.run, student.tokenizer).sample
