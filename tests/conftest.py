@@ -4,7 +4,6 @@ import pickle
 os.environ["VERL_PLATFORM"] = "cpu"  # before anything imports verl
 
 import pytest
-import torch
 from hypothesis import settings
 from omegaconf import OmegaConf
 
@@ -13,7 +12,6 @@ from gift_verl.run.recipes import verl_configs
 pytest.register_assert_rewrite("support")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
-torch.set_num_threads(1)  # the tensors are tiny, and a spinning thread would slow the ranks down
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -25,8 +23,10 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
+    import torch  # only here, since the process that hands out the tests has no use for it
     from support.ranks import speed_up_configs
 
+    torch.set_num_threads(1)  # the tensors are tiny, and a spinning thread would slow the ranks down
     speed_up_configs()
 
 
@@ -49,6 +49,8 @@ def parse_each_installed_config_once():
 
 
 def pytest_runtest_setup(item):
+    import torch
+
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
 

@@ -72,7 +72,8 @@ def test_scores(ranks, models, name):
 @pytest.mark.parametrize("name", PRESETS)
 def test_presets(ranks, models, name, step):
     config = config_for(models("qwen3"), gift=name)
-    results = assert_matches_reference(ranks(2), config, rollouts(), step, method=PRESETS[name][step - 2])
+    group = ranks(2 if step == 2 else 1)  # after the exit there is no quota for the ranks to differ in
+    results = assert_matches_reference(group, config, rollouts(), step, method=PRESETS[name][step - 2])
     assert variant_names(results) == [name]
 
 

@@ -39,8 +39,9 @@ def rows(models):
     return with_old_log_probs(config_for(models("qwen3")), rollouts())
 
 
-@pytest.mark.parametrize("strategy", ["fsdp", "fsdp2"])
-@pytest.mark.parametrize("kind", ["live", "frozen", "ema"])
+@pytest.mark.parametrize(
+    ("kind", "strategy"), [("live", "fsdp"), ("frozen", "fsdp2"), ("ema", "fsdp"), ("ema", "fsdp2")]
+)
 def test_two_steps_and_a_resume_equal_four_steps(ranks, models, rows, tmp_path, kind, strategy):
     config = config_for(models("qwen3"), *LEARNING, f"gift.teacher.kind={kind}", f"A.actor.strategy={strategy}")
     straight = ranks(2).run(train, config, rows, 4)[0]

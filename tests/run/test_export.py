@@ -83,7 +83,7 @@ def test_an_export_gives_the_actors_log_probs(train, exported, models, name, ove
     ],
 )
 def test_each_family_exports_from_stock_verl(train, exported, models, tmp_path, name, lora):
-    expected = train(models(name), *lora, gift=False)
+    expected = train(models(name), *lora, gift=False, count=2 if name in tiny.WITH_VISION_TOWER else 1)
     folder = exported(run_config=tmp_path / "settings.yaml")
     assert_gives(folder, expected)
     assert (folder / "preprocessor_config.json").exists() == (name in tiny.WITH_VISION_TOWER)

@@ -6,6 +6,8 @@ import os
 import pickle
 import socket
 import traceback
+from collections import defaultdict
+from copy import deepcopy
 from functools import cache
 
 import omegaconf.base
@@ -16,6 +18,15 @@ def speed_up_configs():
     gc.freeze()  # or a full collection would go through all that was imported
     gc.set_threshold(100_000)
     omegaconf.base.parse = cache(omegaconf.base.parse)
+    omegaconf.base.Metadata.__deepcopy__ = _copy_of_metadata
+
+
+def _copy_of_metadata(metadata, memo):
+    """Only these two of a node's fields can change in place."""
+    copy = object.__new__(type(metadata))
+    resolved = defaultdict(dict, deepcopy(dict(metadata.resolver_cache), memo) if metadata.resolver_cache else {})
+    vars(copy).update(vars(metadata), flags=dict(metadata.flags), resolver_cache=resolved)
+    return copy
 
 
 def _lift_demands_for_a_gpu():
@@ -52,6 +63,9 @@ def _serve(rank, count, port, device, connection):
             connection.send_bytes(pickle.dumps((function(*args, **kwargs), None)))
         except Exception:
             connection.send_bytes(pickle.dumps((None, traceback.format_exc(limit=-8))))
+        del function, args, kwargs
+        gc.collect()
+        gc.freeze()  # what is left came with late imports, and verl collects garbage for each model that it builds
 
 
 class RankError(Exception):
