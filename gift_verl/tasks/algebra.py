@@ -25,6 +25,9 @@ _SCIENTIFIC = re.compile(r"(\d*\.?\d+)[eE]\+?(-?\d+)")
 _EULERS_NUMBER = re.compile(r"(?<![A-Za-z])e(?![A-Za-z])|\\exp")
 _DECIMAL = re.compile(r"(?<![\d.])\d*\.\d+(?![\d.]| ?\\(?:overline|bar|dot))")
 _REPEATING = re.compile(r"(\d*)\.(\d*) ?\\(?:overline|bar)\{(\d+)\}")
+_GREEK = r"\\(?i:delta|theta|lambda|sigma|phi|psi|omega)(?![A-Za-z])"
+_VARIABLE_OR_COMMAND = re.compile(rf"({_GREEK}|[A-Za-z])|\\(?:text\w*|math\w+|begin|end)\{{[^{{}}]*\}}|\\[A-Za-z]+")
+_SPARE_LETTERS = "qwzkjuvyhpbfmrsa"  # which mean nothing special to the parser
 
 
 def equivalent(given: str, expected: str) -> bool:
@@ -32,7 +35,7 @@ def equivalent(given: str, expected: str) -> bool:
     texts = [given, expected]
     if not any(_EULERS_NUMBER.search(_SCIENTIFIC.sub("", text)) for text in texts):  # else 2e-1 is 2e minus 1
         texts = [_SCIENTIFIC.sub(lambda found: f"{Decimal(found[0]):f}", text) for text in texts]
-    texts = [_exact(text) for text in texts]
+    texts = [_exact(text) for text in _with_capitals_renamed(texts)]
     rounded = [rounded_places(Decimal(decimal)) or 0 for text in texts for decimal in _DECIMAL.findall(text)]
 
     given_forms, expected_forms = (
@@ -50,6 +53,19 @@ def equivalent(given: str, expected: str) -> bool:
         numeric_precision=_digits_needed(formulas),
         timeout_seconds=None,
     )
+
+
+def _with_capitals_renamed(texts: list[str]) -> list[str]:
+    """math-verify ignores letter case. Where a formula has both M and m, another letter takes the place of M."""
+    variables = [set(_VARIABLE_OR_COMMAND.findall(text)) for text in texts]
+    capitals = sorted({name for names in variables for name in names if name != name.lower() and name.lower() in names})
+    taken = {name.lower() for names in variables for name in names}
+    new_names = dict(zip(capitals, (letter for letter in _SPARE_LETTERS if letter not in taken), strict=False))
+
+    def renamed(found: re.Match[str]) -> str:
+        return f" {new_names[found[0]]}" if found[0] in new_names else found[0]
+
+    return [_VARIABLE_OR_COMMAND.sub(renamed, text) for text in texts]
 
 
 def _exact(text: str) -> str:

@@ -70,6 +70,18 @@ y = 0.0000004 | y = 0.0000001 | 0
 (1, 2^{-98}) | (1, 2^{-99}) | 0
 \frac{x}{2^{98}} | \frac{x}{2^{99}} | 0
 
+\frac{m}{M} | \frac{M}{m} | 0
+R + r | 2r | 0
+1 | \frac{R}{r} | 0
+\pi R^2 - \pi r^2 | \pi (r^2 - R^2) | 0
+\frac{\omega}{\Omega} | \frac{\Omega}{\omega} | 0
+v_M - v_m | v_m - v_M | 0
+\pi R^2 - \pi r^2 | \pi (R - r)(R + r) | 1
+\frac{GMm}{r^2} | G \frac{m M}{r^2} | 1
+2\Omega - \omega | -\omega + 2\Omega | 1
+v_M + v_m | v_m + v_M | 1
+N + 1 | 1 + n | 1
+
 4.5\times10^{33} | 4.5e33 | 1
 0.00001 | 1e-5 | 1
 10^{-5} | 1E-05 | 1
