@@ -14,14 +14,6 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """The tests that start Ray stay in one process, so that only one Ray runs at a time."""
-    for item in items:
-        if item.get_closest_marker("ray"):
-            item.add_marker(pytest.mark.xdist_group("ray"))
-
-
 def pytest_collection_finish():
     import torch  # only here, since the process that hands out the tests has no use for it
     from support.ranks import speed_up_configs
