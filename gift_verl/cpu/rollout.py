@@ -17,6 +17,7 @@ from verl.utils.torch_dtypes import PrecisionType
 from verl.workers.config import HFModelConfig, RolloutConfig
 from verl.workers.rollout.base import BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, TokenOutput
+from verl.workers.rollout.utils import get_vision_placeholder_token_ids
 
 from gift_verl.cpu.machine import usable_cores
 from gift_verl.model.attention import settle_attention
@@ -47,6 +48,8 @@ class TransformersServer:
         disable_progress_bar()
         self.config, model = config, omega_conf_to_dataclass(model_config)
         self.end_ids = set() if config.ignore_eos else end_token_ids(model.tokenizer, model.generation_config)
+        # As verl has vLLM do: it cannot place a response that holds an image's token but no image.
+        self.banned_ids = tuple(get_vision_placeholder_token_ids(model.processor))
         self.hf_config = model.hf_config
         settle_attention(self.hf_config)
         with torch.device("meta"):  # the weights come from the actor
@@ -80,6 +83,7 @@ class TransformersServer:
     async def generate(self, prompt_ids: list[int], sampling_params: dict[str, Any], **_: object) -> TokenOutput:
         sampling = Sampling(
             max_new_tokens=sampling_params.get("max_tokens", self.config.response_length),
+            banned_ids=self.banned_ids,
             **{name: sampling_params[name] for name in ("temperature", "top_k", "top_p")},
         )
         request = Request(prompt_ids, sampling)

@@ -15,6 +15,7 @@ class Sampling:
     temperature: float = 1.0  # 0 is greedy
     top_k: int = -1
     top_p: float = 1.0
+    banned_ids: tuple[int, ...] = ()  # never drawn
 
 
 @dataclass
@@ -71,6 +72,8 @@ def sample(
 
 
 def _draw(logits: Tensor, sampling: Sampling, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    if sampling.banned_ids:
+        logits[:, sampling.banned_ids] = -torch.inf
     if sampling.temperature == 0:
         log_probs, tokens = logits.log_softmax(-1).max(-1)
         return tokens, log_probs
