@@ -109,13 +109,19 @@ def class_behind(ray_actor: Any) -> type:
 
 
 class AgentLoopWorkerInternals:
-    """A mixin for verl's agent loop worker, which offers two of its coroutines under public names."""
+    """A mixin for verl's agent loop worker, which offers three of its methods under public names."""
 
     async def grade(self, outputs: list["AgentLoopOutput"], row: dict[str, object]) -> None:
         await super()._compute_score(outputs, row)  # type: ignore[misc]
 
     async def roll_out(self, sampling_params: dict[str, object], trajectory: dict[str, int], **row: object) -> object:
         return await super()._run_agent_loop(sampling_params, trajectory, **row)  # type: ignore[misc]
+
+    def position_ids(self, *row: object, **named: object) -> Tensor:
+        return super()._compute_position_ids(*row, **named)  # type: ignore[misc]
+
+    def _compute_position_ids(self, *row: object, **named: object) -> Tensor:
+        return self.position_ids(*row, **named)
 
     async def _compute_score(self, outputs: list["AgentLoopOutput"], kwargs: dict[str, object]) -> None:
         await self.grade(outputs, kwargs)

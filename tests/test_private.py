@@ -33,6 +33,7 @@ def class_at(path):
         (TRAINER, "_update_actor", ["batch", "metrics"]),
         (f"{AGENT_LOOP}:AgentLoopWorkerTQ", "_compute_score", ["outputs", "kwargs"]),
         (f"{AGENT_LOOP}:AgentLoopWorkerTQ", "_run_agent_loop", ["sampling_params", "trajectory"]),
+        (f"{AGENT_LOOP}:AgentLoopWorkerTQ", "_compute_position_ids", ["input_ids"]),
         (f"{AGENT_LOOP}:AgentLoopManagerTQ", "_init_agent_loop_workers", []),
         (HANDLE, "reshard", ["free_unsharded_flat_param"]),
         (HANDLE, "needs_unshard", []),

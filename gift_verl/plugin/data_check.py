@@ -1,5 +1,6 @@
-"""Stops a run whose training rows hold nothing to show the teacher."""
+"""Stops a run whose training rows are not text, or hold nothing to show the teacher."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 
@@ -7,6 +8,7 @@ from transformers import PreTrainedTokenizerBase
 
 from gift_verl.config.teacher import TeacherSettings
 from gift_verl.plugin.data_files import DataSettings, Rows, class_rows, file_rows
+from gift_verl.plugin.text_only import MEDIA_KEYS, require_text_rows
 from gift_verl.rows import Row, as_text, field_names
 
 
@@ -21,6 +23,18 @@ class MissingFieldError(ValueError):
             else ""
         )
         super().__init__(f"gift.teacher.{setting}={key} {problem}. Their fields are: {', '.join(names)}.{advice}")
+
+
+def count_sources(data: DataSettings, training: bool) -> Counter[str]:
+    """How many rows of the training or validation files each data source has. Training rows must all be text."""
+    files, source_key = data["train_files" if training else "val_files"], data["reward_fn_key"]
+    media_columns = [data[setting] for setting in MEDIA_KEYS] if training else []
+    sources: Counter[str] = Counter()
+    for rows in file_rows(files, data, [source_key, *media_columns]):
+        if training:
+            require_text_rows(rows, data)
+        sources.update(map(str, rows.values(source_key)))
+    return sources
 
 
 def check_training_data(settings: TeacherSettings, data: DataSettings, tokenizer: PreTrainedTokenizerBase) -> list[str]:
@@ -40,12 +54,7 @@ def _check_rows(settings: TeacherSettings, data: DataSettings, batches: Iterator
     if not first_batch:
         raise ValueError("data.train_files holds no rows.")
     first = first_batch[0]
-    for kind in ("image", "video", "audio"):
-        if first.get(data[f"{kind}_key"]):
-            raise ValueError(
-                f"The training rows hold {kind} inputs (data.{kind}_key={data[f'{kind}_key']}), and GIFT's teacher "
-                "takes text only. Point data.train_files at text prompts."
-            )
+    require_text_rows(first_batch, data)
     empty = dict(settings.data_fields)
     for rows in chain([first_batch], batches):
         empty = {setting: field for setting, field in empty.items() if not any(map(as_text, rows.values(field)))}

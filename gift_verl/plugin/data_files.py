@@ -1,7 +1,6 @@
 """Reads the rows of a run as verl will, in constant memory."""
 
 import textwrap
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
@@ -71,8 +70,8 @@ def _parquet_rows(file: str, columns: list[str] | None) -> Iterator[Rows]:
 
 def _json_rows(file: str, columns: list[str] | None) -> Iterator[Rows]:
     stream = _json_stream(file)
-    if columns and set(columns) <= set(stream.column_names or ()):
-        stream = stream.select_columns(columns)
+    if present := [name for name in columns or () if name in (stream.column_names or ())]:
+        stream = stream.select_columns(present)
     for batch in stream.iter(batch_size=1024):
         yield Rows([dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True)])
 
@@ -95,8 +94,3 @@ def class_rows(data: DataSettings, tokenizer: PreTrainedTokenizerBase) -> Iterat
     config = OmegaConf.create({**data, "filter_overlong_prompts": False})
     dataset = create_rl_dataset(config.train_files, config, tokenizer, processor=None)
     return (Rows([dataset[index]]) for index in range(len(dataset)))
-
-
-def count_values(files: str | Iterable[str], data: DataSettings, column: str) -> Counter[str]:
-    """How many rows have each value of `column`, as text."""
-    return Counter(str(value) for rows in file_rows(files, data, [column]) for value in rows.values(column))

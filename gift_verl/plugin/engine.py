@@ -34,6 +34,7 @@ from gift_verl.plugin.teacher_copies import teacher_for
 from gift_verl.plugin.teacher_inputs import TeacherInputs
 from gift_verl.plugin.teacher_model import teacher_model, teacher_prompter
 from gift_verl.plugin.teachers import evaluating
+from gift_verl.plugin.text_only import require_text_batch
 from gift_verl.report.token_records import LIKELIEST, ScoredRows
 
 BatchResult = dict[str, Any]  # verl's: `model_output`, `loss` and `metrics`
@@ -94,6 +95,8 @@ class GiftEngine(ChunkedHeadEngine):
 
     def train_batch(self, data: TensorDict, loss_function: LossFunction) -> BatchResult:
         """One optimiser update on one mini-batch."""
+        if self.model_config.processor is not None:  # without one, verl itself refuses anything but text
+            require_text_batch(data)
         gives_old_log_probs = tu.get(data, old_log_probs.FROM_UPDATE, False)
         ends_step = tu.get(data, "update_lr_scheduler", False) and self.scheduler.in_last_update_of_step
         self.metrics.add(response_sums(data, self.run.max_response_length))

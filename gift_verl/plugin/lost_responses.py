@@ -12,14 +12,15 @@ from tensordict import TensorDict
 from verl.experimental.agent_loop.agent_loop import AgentLoopOutput
 from verl.trainer.ppo.v1.agent_loop_tq import AgentLoopManagerTQ, AgentLoopWorkerTQ
 
-from gift_verl.private import AgentLoopManagerInternals, AgentLoopWorkerInternals, class_behind
+from gift_verl.plugin.text_only import TextPositions
+from gift_verl.private import AgentLoopManagerInternals, class_behind
 from gift_verl.public_settings import Censor
 from gift_verl.report.losses import FILE_VARIABLE, TRAINING, VALIDATION, Losses
 
 LARGEST_REWARD = torch.finfo(torch.float32).max
 
 
-class CountingWorker(AgentLoopWorkerInternals, class_behind(AgentLoopWorkerTQ)):  # type: ignore[misc]
+class CountingWorker(TextPositions, class_behind(AgentLoopWorkerTQ)):  # type: ignore[misc]
     def __init__(self, *args: object, **kwargs: object) -> None:
         # Ray would send an inherited __init__ to the worker with a copy of its class, in which super() fails.
         super().__init__(*args, **kwargs)

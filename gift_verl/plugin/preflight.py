@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
+from typing import cast
 
 from hydra.errors import InstantiationException
 from omegaconf import DictConfig, OmegaConf
@@ -24,8 +25,8 @@ from gift_verl.algorithms.gift import Gift
 from gift_verl.algorithms.lookup import algorithm_for
 from gift_verl.config.teacher import TeacherSettings
 from gift_verl.plugin import model_check
-from gift_verl.plugin.data_check import check_training_data
-from gift_verl.plugin.data_files import count_values
+from gift_verl.plugin.data_check import check_training_data, count_sources
+from gift_verl.plugin.data_files import DataSettings
 from gift_verl.plugin.engine_configs import GiftEngineConfig
 from gift_verl.plugin.teacher_model import teacher_model
 
@@ -38,7 +39,7 @@ ENV_VARS = "ray_kwargs.ray_init.runtime_env.env_vars"
 def preflight(config: DictConfig, engine: GiftEngineConfig) -> None:
     """Raise a ValueError that names the setting to change, or print warnings."""
     run, teacher = engine.run, engine.gift.teacher
-    training_sources = _data_sources(config, "train_files")
+    training_sources = _data_sources(config, training=True)
     planned, last = run_length(config, training_sources.total() or None)
     if engine.gift.has_shares and last and planned != last:
         raise ValueError(
@@ -125,7 +126,7 @@ def require_graders(config: DictConfig, training_sources: set[str]) -> None:
         raise ValueError(f"reward.custom_reward_function cannot be loaded: {error}") from None
     if custom is not None or not _verl_grades(config):
         return
-    for source in sorted({*training_sources, *_data_sources(config, "val_files")}):
+    for source in sorted({*training_sources, *_data_sources(config, training=False)}):
         try:
             default_compute_score(source, None, None)
         except NotImplementedError:
@@ -153,11 +154,11 @@ def _require_feedback(config: DictConfig, teacher: TeacherSettings) -> None:
         )
 
 
-def _data_sources(config: DictConfig, files: str) -> Counter[str]:
+def _data_sources(config: DictConfig, training: bool) -> Counter[str]:
     """How many rows each data source has. Empty where only a dataset class or the cluster can tell."""
     if not config.data.custom_cls.path:
         with suppress(FileNotFoundError):
-            return count_values(config.data[files], config.data, config.data.reward_fn_key)
+            return count_sources(cast(DataSettings, config.data), training)
     return Counter()
 
 

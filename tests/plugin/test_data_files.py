@@ -4,7 +4,8 @@ import re
 import pytest
 from support import tiny
 
-from gift_verl.plugin.data_files import count_values, file_rows
+from gift_verl.plugin.data_check import count_sources
+from gift_verl.plugin.data_files import file_rows
 from gift_verl.rows import field_at
 
 ROWS = [tiny.data_row(n, solution=None if n % 3 else f"s{n}", data_source=f"source {n % 2}") for n in range(300)]
@@ -20,6 +21,11 @@ def file(request, tmp_path):
     return str(file)
 
 
+def counted(files, column="data_source"):
+    media = {"image_key": "images", "video_key": "videos", "audio_key": "audios"}
+    return count_sources({"train_files": files, "reward_fn_key": column, **media}, training=True)
+
+
 def test_a_fields_values_are_those_of_the_rows(file):
     batches = list(file_rows(file, {}))
     for field in ("extra_info.solution", "prompt", "extra_info.absent", "absent", "data_source.inside", "prompt.role"):
@@ -28,8 +34,8 @@ def test_a_fields_values_are_those_of_the_rows(file):
 
 
 def test_counting_a_column_that_exists_and_one_that_does_not(file):
-    assert count_values([file, file], {}, "data_source") == {"source 0": 300, "source 1": 300}
-    assert count_values(file, {}, "absent") == {"None": 300}
+    assert counted([file, file]) == {"source 0": 300, "source 1": 300}
+    assert counted(file, "absent") == {"None": 300}
 
 
 LINE = json.dumps({"data_source": "sums", "extra_info": {"note": "x" * 2**10}}).encode() + b"\n"
@@ -52,7 +58,7 @@ LINE = json.dumps({"data_source": "sums", "extra_info": {"note": "x" * 2**10}}).
 def test_a_file_that_verl_could_not_read_is_named_with_the_cause(tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=f"verl cannot read {re.escape(str(tmp_path / name))}: .*({cause})"):
-        count_values(str(tmp_path / name), {}, "data_source")
+        counted(str(tmp_path / name))
 
 
 def test_a_field_that_the_first_rows_lack_is_read_as_verl_reads_it(tmp_path):

@@ -186,6 +186,10 @@ def test_an_untested_verl(refusal, monkeypatch):
 
 def test_images(refusal):
     assert "data.image_key=images" in refusal(rows=[tiny.data_row(1, images=[{"path": "a.png"}])])
+    late = [*(tiny.data_row(n, videos=[]) for n in range(600)), tiny.data_row(600, videos=["a.mp4"])]
+    assert "data.video_key=videos" in refusal(rows=late)
+    assert "data.video_key=videos" in refusal("gift.ablation.schedule=none", rows=late)
+    assert refusal(rows=late[:-1]) is None
 
 
 def test_an_absent_solution_field_lists_the_fields_that_exist(refusal):
