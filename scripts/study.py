@@ -1,7 +1,6 @@
 """GRPO, all tokens, a random score and GIFT on the demo's task, three seeds each. Finished runs are skipped.
 
-With --without-solutions: GIFT with a teacher that is shown a correct sibling, on rows that have only answers. GRPO
-reads no solutions, so its runs above are the comparison.
+With --without-solutions: GRPO, and GIFT with a teacher that is shown a correct sibling, on rows that have only answers.
 
 It shows the mechanism at a tiny scale. It does not reproduce the paper.
 """
@@ -40,6 +39,7 @@ WITHOUT_SOLUTIONS = {
         "gift.teacher.prompt_key=null",
         "gift.teacher.template='{{ question }}\nSolution: {{ solution }}'",  # the demo's own wording
     ],
+    "grpo": ["gift=grpo", "gift.teacher.prompt_key=null"],
 }
 
 
