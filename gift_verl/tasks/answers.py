@@ -32,7 +32,7 @@ def last_boxed(text: str) -> str | None:
 
 def without_spacing(answer: str) -> str:
     """Remove spacing commands, currency signs and a final full stop from `answer`."""
-    answer = answer.replace("{,}", ",").replace("\N{MINUS SIGN}", "-")
+    answer = answer.replace("{,}", ",").replace("\N{MINUS SIGN}", "-").replace("\\varnothing", "\\emptyset")
     return " ".join(_UNSEEN.sub("", _WIDE_SPACE.sub(" ", answer)).split()).rstrip(". ")
 
 

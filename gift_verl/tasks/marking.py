@@ -13,6 +13,7 @@ from gift_verl.tasks.units import PERCENT, split_unit
 Algebra = Callable[[str, str], bool | None]
 
 _MOST_PARTS = 50  # of a list that is matched part by part, which is quadratic
+_MIXED_NUMBER = re.compile(r"(?<![^-(\[{,= ])(\d+) (\d+)/(\d+)(?![\d/.])")  # 2 1/2, which algebra would misread
 _NAMED = re.compile(r"[A-Za-z] ?= ?([^=]+)")
 _CHOICE = re.compile(r"\(?([A-J])(?:\) ?|[.:] )(?![-+*/^=])(?!.*\b[A-J]\b)(.*)")
 _BETWEEN_PARTS = re.compile(r"(?:[,;] ?)?\b(?:and|or)\b|;|,(?!\d{3}\b)")
@@ -20,6 +21,7 @@ _BETWEEN_PARTS = re.compile(r"(?:[,;] ?)?\b(?:and|or)\b|;|,(?!\d{3}\b)")
 _DIGIT_GROUPS = re.compile(r"\d{1,2}(?::[0-5]\d)+|\d+(?:-\d+)+|\d+/\d+/\d+|\d+(?:\.\d+){2,}")
 _OPERATOR = re.compile(r"[+*/^=<>|_:\u00b2\u00b3\u00d7\u0370-\u03ff\u2200-\u22ff]|\\[a-zA-Z]|\d!|(?<![A-Za-z]{2})-|-\W")
 _PRODUCT = re.compile(r"[\d.]+ ?(?:[a-z] ?){1,4}|[a-df-hj-np-z] ?[a-df-hj-np-z]|[xyz]{3}")  # 2ab and xy, but not "no"
+_GENOTYPE = re.compile(r"(?!ii|xx)(?:([a-z])\1)+", re.IGNORECASE)  # Aa and AaBb, but no Roman numeral
 _WORD = re.compile(r"[^\W\d]\w")
 
 
@@ -31,7 +33,7 @@ def is_right(given: str, expected: str, algebra: Algebra = _no_algebra) -> bool 
     """Whether the answer `given` says what `expected` does. None means that `algebra` was needed and could not tell."""
     if roles := stated_roles(expected):
         return stated_roles(given) == roles
-    given, expected = without_spacing(given), without_spacing(expected)
+    given, expected = (_MIXED_NUMBER.sub(r"\1\\frac{\2}{\3}", without_spacing(text)) for text in (given, expected))
     if _squeezed(given) == _squeezed(expected):
         return True
     if ("=" in given) != ("=" in expected):  # x = 4 answers 4
@@ -108,6 +110,8 @@ def _same_value(given: str, expected: str, algebra: Algebra) -> bool | None:
         return same_number(first, second)
     if any(map(_DIGIT_GROUPS.fullmatch, texts)):
         return _digit_groups(texts[0]) == _digit_groups(texts[1])
+    if all(map(_GENOTYPE.fullmatch, texts)):
+        return texts[0] == texts[1]
     if _are_text(*texts):
         return _spelling(texts[0]) == _spelling(texts[1])
     return algebra(given, expected)

@@ -14,11 +14,15 @@ FLOAT_DIGITS, FLOAT_ERROR = 15, Fraction(1, 10**7)
 _DECIMAL = re.compile(r"[-+]?(?:(?:[1-9]\d{0,2}(?:[, ]\d{3})+|\d+)(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,4})?")
 _POWER_OF_TEN = re.compile(r" ?(?:\\times|\\cdot|[x*\u00d7]) ?10 ?\^ ?(?:\{ ?([-+]?\d+) ?\}|([-+]?\d+))$")
 _FRACTION = re.compile(r"(-?) ?(?:\\[dt]?frac\{(-?\d{1,99})\}\{(\d{1,99})\}|(\d{1,99}) ?/ ?(\d{1,99}))")
+_SCALES = {"thousand": "e3", "million": "e6", "billion": "e9", "trillion": "e12"}
 
 
 def as_number(text: str) -> Number | None:
-    """Read plain `text` such as 27.0, 025, 1,000, 4.5e33, 4.5 \\times 10^{33} or 1/3. Anything else gives None."""
+    """Read plain `text` such as 27.0, 025, 1,000, 4.5e33, 4.5 \\times 10^{33}, 5 million or 1/3, and else give None."""
     decimal = _POWER_OF_TEN.sub(r"e\1\2", text) if "^" in text else text
+    digits, _, last_word = decimal.rpartition(" ")
+    if scale := _SCALES.get(last_word.lower()):
+        decimal = digits + scale
     if _DECIMAL.fullmatch(decimal):
         return Decimal(decimal.replace(",", "").replace(" ", ""))
     if fraction := _FRACTION.fullmatch(text):

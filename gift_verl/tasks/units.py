@@ -51,6 +51,7 @@ _IN_TEXT = r"\\(?:text(?:rm|normal)?|mathrm|mbox) ?\{[^{}\d]*(?:\^\{?-?\d\}?)?\}
 # A bare single letter is a variable, as in 2h. A bare word is a unit after a space, or if it is a known one.
 _BARE = rf"(?:(?<=[\d}}] )[A-Za-z]{{4,}}|(?<![A-Za-z\\])(?:{_SHORT_UNITS}|[AP]M|[apAP]\.[mM]|m(?=/s))s?\b)"
 _DEGREE = r"\^ ?\\circ|\^\{\\circ\}|°|\\degree"
+_MEGA = re.compile(r"\bM(?=(?:[AJNVWm]|Wh|Pa|Hz|eV)\b)")  # the one prefix whose small letter is another prefix
 _UNIT = re.compile(
     rf"(?<=[^-+*/=^_,( ]) ?((?:{_IN_TEXT}|{_BARE}|\\?%|(?:{_DEGREE})(?: ?[CF]\b)?)"
     rf"(?:{_IN_TEXT}|\^\{{?-?\d\}}?|\\cdot|[ /²³]|(?<![A-Za-z])[A-Za-z]+)*)$"
@@ -71,7 +72,7 @@ def split_unit(answer: str) -> tuple[str, str]:
     for text in (answer, plain(answer)):  # the second is for \text{5 cm}
         found = _UNIT.search(text)
         if found and re.search(r"\d|\\pi", text[: found.start()]):
-            unit = plain(re.sub(_DEGREE, "°", found[1])).casefold().replace(".", "")
+            unit = _MEGA.sub("mega", plain(re.sub(_DEGREE, "°", found[1]))).casefold().replace(".", "")
             if not _NO_UNIT.search(unit):
                 return text[: found.start()], _one_spelling(unit)
     return answer, ""

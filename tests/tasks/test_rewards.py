@@ -43,6 +43,14 @@ x = 4 | 4 | 1
 \frac13 | 0.5 | 0
 \frac{1}{0} | 1 | 0
 \text{see } @ 4 | 4 | 0
+2 1/2 | 2.5 | 1
+-2\frac{1}{2} | -2 1/2 | 1
+2 1/2 \text{ hours} | \frac52 | 1
+\$1.2 \text{ billion} | 1,200,000,000 | 1
+5000000 | 5 Million | 1
+2 1/2 | \frac{21}2 | 0
+2\frac{1}{2} | 1 | 0
+5 \text{ million} | 5 \text{ billion} | 0
 
 0.333333 | \frac{1}{3} | 1
 1/3 | 0.333333 | 1
@@ -106,6 +114,10 @@ N + 1 | 1 + n | 1
 \text{(A) or (B)} | A | 0
 no | yes | 0
 on | no | 0
+\text{Aa} | Aa | 1
+ii | II | 1
+Aa | AA | 0
+AaBb | Aabb | 0
 team | meat | 0
 \text{dog} | god | 0
 BADC | ABCD | 0
@@ -141,6 +153,9 @@ x + 2h | x + 2 | 0
 5 \text{ cm} | 5 \text{ m} | 0
 5 \text{ cm}^2 | 5 \text{ cm}^3 | 0
 2 hours | 2 minutes | 0
+5 \text{ KG} | 5 kg | 1
+5 \text{ MW} | 5\,\mathrm{MW} | 1
+5 \text{ mW} | 5 \text{ MW} | 0
 30^\circ C | 30^\circ F | 0
 5 \text{ million} | 5 | 0
 5 \text{ or more} | 5 | 0
@@ -159,6 +174,7 @@ x^{0.5} | \sqrt{x} | 1
 (0.5, 1.5) | 0.5 < x < 1.5 | 1
 \begin{pmatrix} 0.5 \\ 1 \end{pmatrix} | \begin{pmatrix} \frac12 \\ 1 \end{pmatrix} | 1
 \{2, 1\} | \{1,2\} | 1
+\varnothing | \emptyset | 1
 \pm 3 | 3, -3 | 1
 x = -3 \text{ or } x = 3 | 3, -3 | 1
 \sqrt8, 1 | 1, 2\sqrt2 | 1
@@ -215,6 +231,15 @@ def test_the_table_of_cases(answer, truth, expected):
 def test_the_size_of_numbers_makes_no_difference(first, second, power):
     assert score(f"{Decimal(first).scaleb(power):f}", f"{second}e{power}") == (first == second)
     assert score(f"{first} \\times 10^{{{power}}}", f"{first}e{power}") == 1
+
+
+@settings(derandomize=True, deadline=None, max_examples=15)
+@given(st.sampled_from(["", "-"]), st.integers(1, 999), st.integers(1, 99), st.integers(1, 99))
+def test_a_mixed_number_is_the_sum_of_its_parts(sign, whole, above, rest):
+    below = above + rest
+    for mixed in (f"{sign}{whole} {above}/{below}", f"{sign}{whole}\\frac{{{above}}}{{{below}}}"):
+        assert score(mixed, f"{sign}{whole * below + above}/{below}") == 1
+        assert score(mixed, f"{sign}{whole * above}/{below}") == 0
 
 
 @pytest.mark.parametrize(
