@@ -171,7 +171,7 @@ def _add_prepare_flags(parser: argparse.ArgumentParser) -> None:
     add("--difficulty", nargs=2, type=float, metavar=("LOW", "HIGH"), help="keep this band, ends included")
     add("--name", help="the data_source of every row (default: the row's own, or the source's name)")
     add("--instruction", help="what follows each question (default: reason, and box the answer)")
-    add("--skip-incomplete", action="store_true", help="leave out rows without a question or an answer")
+    add("--skip-incomplete", action="store_true", help="leave out rows of totals, or without a question or answer")
 
     add = parser.add_argument_group("columns", "Those that are not given are found by their names.").add_argument
     add("--question", metavar="COLUMN", nargs="+", help="several are joined, in this order")

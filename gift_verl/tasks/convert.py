@@ -1,5 +1,6 @@
 """The rows of one source -> problems, each with its prompt, answer and solution."""
 
+import re
 from collections import Counter
 from typing import NamedTuple
 
@@ -16,6 +17,10 @@ MATHS_INSTRUCTION = "Reason step by step, then give your final answer in \\boxed
 CHOICE_INSTRUCTION = "Reason step by step, then give the letter of your choice in \\boxed{}."
 LOGIC_INSTRUCTION = (
     "Reason step by step, then give everyone's role in one box, as in \\boxed{NAME is a knight, NAME is a knave}."
+)
+# What stands in the question's column of a row that sums up a spreadsheet.
+_SUMMARY_LABEL = re.compile(
+    r"\W*(?:(?:grand|overall|sub)\W?)?(?:totals?|sum|average|avg|mean|median|count)(?: result)?\W*", re.IGNORECASE
 )
 
 
@@ -60,6 +65,8 @@ class Converter:
             self._counts["blank"] += 1
         elif not messages or self._answer_of.is_gap(messages[-1]["content"]) or not (answer or choices):
             self._skip(number, "no question or no answer")
+        elif _SUMMARY_LABEL.fullmatch(messages[-1]["content"]) and any(map(str.isdigit, answer)):
+            self._skip(number, "a spreadsheet's totals in place of a problem")
         elif not answer:
             self._skip(number, "an answer that is none of the choices (--choices alone adds no choices)")
         else:

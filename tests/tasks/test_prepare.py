@@ -143,6 +143,17 @@ def test_flags_name_the_columns_and_skipped_rows_are_counted(convert, capsys):
     assert "2 read, 1 written, 0 of them without a solution, 1 skipped" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("label", ["Total", "TOTALS:", "Grand Total", "Sub-total", "Sum", "Average", "Total Result"])
+@pytest.mark.parametrize(("delimiter", "suffix"), [(",", ".csv"), ("\t", ".tsv")])
+def test_a_row_of_totals_is_no_problem(convert, capsys, label, delimiter, suffix):
+    lines = ["question|answer", "Total of 1 and 2?|3", f"{label}|$3.00", "Sum|Addition", f"{label}|3"]
+    table = "\n".join(lines).replace("|", delimiter).encode()
+    with pytest.raises(ValueError, match=r"totals.*data rows 2, 4\).*--skip-incomplete"):
+        convert(table, suffix)
+    assert convert(table, suffix, skip_incomplete=True) == [("Total of 1 and 2?", "3", ""), ("Sum", "Addition", "")]
+    assert "2 skipped for a spreadsheet's totals" in capsys.readouterr().out
+
+
 def test_raw_deepmath_in_a_difficulty_band(tmp_path, monkeypatch):
     rows = [
         {"question": f"Q{n}", "final_answer": "1", "difficulty": n / 2, "r1_solution_1": "S", "r1_solution_2": "T"}
