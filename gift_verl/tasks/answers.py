@@ -9,6 +9,8 @@ _BRACE_OR_ESCAPE = re.compile(r"\\.|[{}]", re.DOTALL)
 _WRAPPER = re.compile(r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:bf|rm)|mbox)\s*\{([^{}]*)\}")
 _WIDE_SPACE = re.compile(r"(?<!\\)\\ |\\q?quad|~")
 _UNSEEN = re.compile(r"(?<!\\)\\[,;:!()]|\\(?:left|right|displaystyle)(?![a-z])|\\?\$|[€£]|^\\approx")
+# Full-width forms, as East Asian keyboards type them. NFKC would also turn a superscript into a plain digit.
+_AS_ASCII = {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)} | {ord("\N{MINUS SIGN}"): "-"}
 _ANY_OF = '{"any_of": '
 
 
@@ -32,7 +34,7 @@ def last_boxed(text: str) -> str | None:
 
 def without_spacing(answer: str) -> str:
     """Remove spacing commands, currency signs and a final full stop from `answer`."""
-    answer = answer.replace("{,}", ",").replace("\N{MINUS SIGN}", "-").replace("\\varnothing", "\\emptyset")
+    answer = answer.translate(_AS_ASCII).replace("{,}", ",").replace("\\varnothing", "\\emptyset")
     return " ".join(_UNSEEN.sub("", _WIDE_SPACE.sub(" ", answer)).split()).rstrip(". ")
 
 

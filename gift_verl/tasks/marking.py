@@ -7,7 +7,7 @@ from fractions import Fraction
 from gift_verl.tasks.answers import plain, without_spacing
 from gift_verl.tasks.numerals import as_number, same_number
 from gift_verl.tasks.roles import stated_roles
-from gift_verl.tasks.units import PERCENT, split_unit
+from gift_verl.tasks.units import PERCENT, currencies_differ, split_unit
 
 # Takes the given and the expected formula. None means that it could not tell.
 Algebra = Callable[[str, str], bool | None]
@@ -33,6 +33,8 @@ def is_right(given: str, expected: str, algebra: Algebra = _no_algebra) -> bool 
     """Whether the answer `given` says what `expected` does. None means that `algebra` was needed and could not tell."""
     if roles := stated_roles(expected):
         return stated_roles(given) == roles
+    if currencies_differ(given, expected):
+        return False
     given, expected = (_MIXED_NUMBER.sub(r"\1\\frac{\2}{\3}", without_spacing(text)) for text in (given, expected))
     if _squeezed(given) == _squeezed(expected):
         return True

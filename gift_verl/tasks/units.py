@@ -57,6 +57,15 @@ _UNIT = re.compile(
     rf"(?:{_IN_TEXT}|\^\{{?-?\d\}}?|\\cdot|[ /²³]|(?<![A-Za-z])[A-Za-z]+)*)$"
 )
 _BASE = re.compile(r"\(?(\d[\dA-F.]*|[A-F][\dA-F]+)\)? ?_ ?\{?(\d+)\}?")
+_CURRENCIES = [
+    re.compile(spellings, re.IGNORECASE)
+    for spellings in (
+        r"\\\$|^[^$]*\$[^$]*$|\bdollars?\b",  # a pair of dollar signs only marks a formula
+        r"€|\beuros?\b",
+        r"£",
+        r"\bcents?\b",
+    )
+]
 _LONGEST = 200  # of an answer with a unit; the search is quadratic
 
 
@@ -76,6 +85,12 @@ def split_unit(answer: str) -> tuple[str, str]:
             if not _NO_UNIT.search(unit):
                 return text[: found.start()], _one_spelling(unit)
     return answer, ""
+
+
+def currencies_differ(first: str, second: str) -> bool:
+    """Whether two answers each name a currency, and share none. Its sign may stand anywhere, unlike other units."""
+    one, other = ({name for name in _CURRENCIES if name.search(answer)} for answer in (first, second))
+    return bool(one and other) and one.isdisjoint(other)
 
 
 def _one_spelling(unit: str) -> str:

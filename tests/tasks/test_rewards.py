@@ -160,6 +160,13 @@ x + 2h | x + 2 | 0
 5 \text{ million} | 5 | 0
 5 \text{ or more} | 5 | 0
 2\mathrm{i} | 2 | 0
+5 \text{ dollars} | $5 | 1
+€5 | $5$ | 1
+\$5 \text{ per hour} | $5 | 1
+5 \text{ euros} | 5 € | 1
+€5 | \$5 | 0
+£5 | $5 | 0
+5 \text{ cents} | \$5 | 0
 
 2\sqrt{2} | \sqrt{8} | 1
 yx | xy | 1
@@ -203,6 +210,11 @@ Ann is a knight, Bo is a knave, Di is a knave | Ann is a knight, Bo is a knave |
 """
 CASES = [
     *(line.split(" | ") for line in TABLE.splitlines() if line),
+    ("1.5", "\uff11\uff0e\uff15", 1),  # full-width forms
+    ("\uff08\uff22\uff09", "B", 1),
+    ("-0.25", "\uff0d\uff12\uff15\uff05", 1),
+    ("-25", "\N{MINUS SIGN}25", 1),
+    ("52", "5\N{SUPERSCRIPT TWO}", 0),
     ("27", 27.0, 1),
     ("0", 0, 1),
     ("0.00001", 1e-5, 1),
