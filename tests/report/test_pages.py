@@ -153,3 +153,9 @@ def test_a_chart_gives_values_on_hover_and_its_legend_switches_runs(visit, tmp_p
     page.locator(".u-over").hover()
     assert page.inner_text("#tooltip").splitlines() == ["Step 2", f"{name}: 0.25"]
     assert page.evaluate("plots[0].series.slice(1).map(line => line.show)") == [True, False]
+
+
+def test_a_chart_of_one_step_shows_only_the_steps_beside_it(visit, tmp_path):
+    write_log(tmp_path / "run", {16: {"critic/score/mean": 0.5}})
+    write_report([tmp_path], tmp_path / "report.html")
+    assert visit(tmp_path / "report.html").evaluate("[plots[0].scales.x.min, plots[0].scales.x.max]") == [15, 17]

@@ -49,7 +49,7 @@ function draw(chart, box) {
   const wholeSteps = [0, 1, 2, 3, 4, 5, 6].flatMap(power => [1, 2, 5].map(digit => digit * 10 ** power));
   const plot = new uPlot({
     width: box.clientWidth, height: HEIGHT, series, bands, legend: {show: false}, cursor: {y: false, points: {size: 6}},
-    scales: {x: {time: false, range: (_, first, last) => first < last ? [first, last] : [first - 1, last + 1]}},
+    scales: {x: {time: false, range: ({data: [steps]}, first, last) => steps.length > 1 ? [first, last] : [steps[0] - 1, steps[0] + 1]}},
     axes: [
       {...axis, incrs: wholeSteps, size: 22, label: "step", labelSize: 18, labelFont: axis.font},
       {...axis, size: 58, values: (_, ticks) => ticks.map(tick => short(tick) + chart.unit)},
