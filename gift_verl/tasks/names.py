@@ -22,13 +22,15 @@ def numbered(names: Sequence[str]) -> list[str]:
 
 
 @lru_cache(maxsize=1024)
-def _column_names(prefix: str, keys: tuple[str, ...]) -> list[str]:
-    return numbered([prefix + normal_name(key) for key in keys])
+def _column_names(prefix: str, keys: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(numbered([prefix + normal_name(key) for key in keys]))
 
 
 def flattened(row: Row, prefix: str = "") -> Row:
     """Return `row` by normal names that start with `prefix`. A nested object's fields are added by dotted names."""
-    flat = dict(zip(_column_names(prefix, tuple(row)), row.values(), strict=True))
+    keys = tuple(row)
+    names = _column_names(prefix, keys)
+    flat = dict(row) if names == keys else dict(zip(names, row.values(), strict=True))
     if dict in map(type, row.values()) and prefix.count(".") < _DEEPEST:
         for name, value in list(flat.items()):
             if isinstance(value, dict):

@@ -47,7 +47,11 @@ def prepare(source: str, out: Path, options: Options) -> None:
         kept = KeptColumns(options.keep or (), chain.from_iterable(sources.values()))
     name = Path(source).stem if Path(source).expanduser().is_file() else source
     counts: Counter[str] = Counter()
-    with written_whole(out) as partial, pq.ParquetWriter(partial, _schema(kept)) as writer:
+    with (
+        written_whole(out) as partial,
+        # Dictionaries and statistics cost time, and gain nothing on long texts that all differ.
+        pq.ParquetWriter(partial, _schema(kept), use_dictionary=False, write_statistics=False) as writer,
+    ):
         rows = (
             {
                 "data_source": options.name or as_text(row.get("data_source")) or name,
